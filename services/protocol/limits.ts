@@ -1,0 +1,24 @@
+export const KIB = 1024;
+export const MIB = 1024 * KIB;
+
+/** The limits that clients and servers must agree on. docs/limits.md states them for users. */
+export const LIMITS = {
+  bodyBytes: 4 * MIB,
+  /** Property names and values, tag, keys, order key, id and trace context together. */
+  propertiesBytes: 32 * KIB,
+  /** An encoded message: its body, its properties and their framing. */
+  messageBytes: 4 * MIB + 128 * KIB,
+  /** A tag, a key, an order key or a message id. */
+  labelBytes: 1024,
+  keysPerMessage: 64,
+  nameCharacters: 127,
+  /** One gRPC message to or from a HoldMQ server. */
+  frameBytes: 16 * MIB,
+  queuesPerTopic: 16_384,
+  pullBatchSize: 1024,
+  pullBytes: 4 * MIB,
+  holdMs: 5 * 60_000,
+  delayMs: 366 * 24 * 3_600_000,
+  /** What is kept of a handler's error. */
+  errorCharacters: 2048,
+} as const;

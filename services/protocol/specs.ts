@@ -1,0 +1,41 @@
+import { crc32 } from 'node:zlib';
+import type { GroupSpec, QueueRef, RetryPolicy, TopicSpec } from './generated/wire';
+import { deadLetterTopic } from './names';
+
+const SECOND = 1000;
+const MINUTE = 60 * SECOND;
+const HOUR = 60 * MINUTE;
+
+export const DEFAULT_QUEUES = 8;
+export const DEFAULT_RETENTION_MS = 72 * HOUR;
+
+export const DEFAULT_RETRY: RetryPolicy = {
+  maxAttempts: 17,
+  delaysMs: [
+    ...[1, 5, 10, 30].map((seconds) => seconds * SECOND),
+    ...[1, 2, 3, 4, 5, 6, 8, 10, 20, 30].map((minutes) => minutes * MINUTE),
+    HOUR,
+    2 * HOUR,
+  ],
+};
+
+/** The wait after the given attempt, counted from 1, has failed. */
+export const retryDelayMs = ({ delaysMs }: RetryPolicy, attempt: number): number =>
+  delaysMs[Math.min(attempt, delaysMs.length) - 1] ?? 0;
+
+/** A group's dead letters, seen as a topic with one queue on each broker. It lives and dies with the group. */
+export const deadLetterSpec = (group: GroupSpec): TopicSpec => ({
+  name: deadLetterTopic(group.name),
+  id: deadLetterTopic(group.id),
+  version: group.version,
+  deleted: group.deleted,
+  queues: 1,
+  orderSlots: [],
+  retentionMs: DEFAULT_RETENTION_MS,
+  dropUnread: false,
+  readDisabled: false,
+  writeDisabled: true,
+});
+
+export const queueOfOrderKey = ({ orderSlots }: TopicSpec, orderKey: string): QueueRef | undefined =>
+  orderSlots[crc32(orderKey) % orderSlots.length];

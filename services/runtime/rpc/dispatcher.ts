@@ -1,0 +1,73 @@
+import type { sendUnaryData, ServerDuplexStream, ServerUnaryCall, UntypedHandleCall } from '@grpc/grpc-js';
+import { asHoldMQError, HoldMQError } from '../../protocol/errors';
+import type { Environment } from '../environment';
+import type { Caller } from '../security/caller';
+import type { Call, Handler, StreamListener } from './handlers';
+import { ServedStream } from './served-stream';
+import { statusOf } from './status';
+
+/** Says who is calling, or throws `UNAUTHENTICATED`. */
+export type Authenticate = (header: Call['header']) => Caller;
+
+type AnyHandler = Handler<unknown, unknown>;
+type RawUnary = ServerUnaryCall<unknown, unknown>;
+type RawStream = ServerDuplexStream<unknown, unknown> & { request?: unknown };
+
+/** Stands between grpc-js and every handler: it authenticates, maps errors to statuses and knows the open streams. */
+export class Dispatcher {
+  readonly streams = new Set<ServedStream<unknown, unknown>>();
+
+  constructor(private readonly environment: Environment) {}
+
+  bind(handler: AnyHandler, authenticate: Authenticate): UntypedHandleCall {
+    if (handler.kind === 'unary') {
+      return (raw: RawUnary, reply: sendUnaryData<unknown>) => {
+        this.#answer(handler, raw, authenticate).then(
+          (response) => reply(null, response),
+          (thrown: unknown) => reply(statusOf(this.#explain(thrown))),
+        );
+      };
+    }
+    return (raw: RawStream) => {
+      try {
+        this.#open(handler, raw, this.#callOf(raw, authenticate));
+      } catch (thrown) {
+        raw.emit('error', statusOf(this.#explain(thrown)));
+      }
+    };
+  }
+
+  async #answer(handler: AnyHandler & { kind: 'unary' }, raw: RawUnary, authenticate: Authenticate): Promise<unknown> {
+    // grpc-js also reports a call that ended well as cancelled.
+    let answered = false;
+    const onCancel = (listener: () => void): void => {
+      if (raw.cancelled) listener();
+      else raw.once('cancelled', () => answered || listener());
+    };
+    try {
+      return await handler.answer(raw.request, { ...this.#callOf(raw, authenticate), onCancel });
+    } finally {
+      answered = true;
+    }
+  }
+
+  #open(handler: Exclude<AnyHandler, { kind: 'unary' }>, raw: RawStream, call: Call): void {
+    const stream: ServedStream<unknown, unknown> = new ServedStream(raw, call, this.#explain, () =>
+      this.streams.delete(stream),
+    );
+    this.streams.add(stream);
+    if (handler.kind === 'duplex') stream.start(() => handler.open(stream), true);
+    else stream.start(() => handler.open(raw.request, stream), false);
+  }
+
+  #callOf(raw: RawUnary | RawStream, authenticate: Authenticate): Call {
+    const header = (name: string): string | undefined => raw.metadata.get(name)[0]?.toString();
+    const timeLeftMs = (): number => Number(raw.getDeadline()) - this.environment.clock.nowMs();
+    return { caller: authenticate(header), header, timeLeftMs };
+  }
+
+  readonly #explain = (thrown: unknown): HoldMQError => {
+    if (!(thrown instanceof HoldMQError)) this.environment.logger.error({ err: thrown }, 'A request failed');
+    return asHoldMQError(thrown);
+  };
+}

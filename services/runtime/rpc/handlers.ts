@@ -1,0 +1,63 @@
+import type { MethodDefinition } from '@grpc/proto-loader';
+import type { Caller } from '../security/caller';
+import type { Sender } from './outlet';
+
+export interface Call {
+  /** Already authenticated. Each handler must still `require` the rights that its request needs. */
+  readonly caller: Caller;
+  /** A request header. */
+  header(name: string): string | undefined;
+  /** Until the caller's deadline; Infinity if it has none. */
+  timeLeftMs(): number;
+}
+
+export interface UnaryCall extends Call {
+  /** Runs `listener` if the caller goes away before the answer, or has gone already. */
+  onCancel(listener: () => void): void;
+}
+
+export interface ServerStream<Response> extends Call, Sender<Response> {
+  /** Ends the stream after the frames already sent, with an error if one is given. */
+  end(error?: unknown): void;
+}
+
+/** An error thrown by any of these ends the stream with that error. */
+export interface StreamListener<Request> {
+  /** Each frame of a two-way stream. */
+  onFrame?(request: Request): void;
+  /** The caller has no more to say, but still listens. Without this, the stream ends. */
+  onHalfClose?(): void;
+  onDrain?(): void;
+  /** Called once, however the stream ended, and never from within `end`. */
+  onClose?(): void;
+}
+
+export type Handler<Request, Response> =
+  | { readonly kind: 'unary'; answer(request: Request, call: UnaryCall): Response | Promise<Response> }
+  | { readonly kind: 'watch'; open(request: Request, stream: ServerStream<Response>): StreamListener<never> }
+  | { readonly kind: 'duplex'; open(stream: ServerStream<Response>): StreamListener<Request> };
+
+/** A handler for every method of a generated service definition. */
+export type Handlers<Service> = {
+  readonly [Name in keyof Service as string extends Name ? never : Name]: Service[Name] extends MethodDefinition<
+    infer _RequestInput,
+    infer ResponseInput,
+    infer Request,
+    infer _Response
+  >
+    ? Handler<Request, ResponseInput>
+    : never;
+};
+
+export const unary = <Request, Response>(
+  answer: (request: Request, call: UnaryCall) => NoInfer<Response> | Promise<NoInfer<Response>>,
+): Handler<Request, Response> => ({ kind: 'unary', answer });
+
+/** One request, then a stream of answers. */
+export const watch = <Request, Response>(
+  open: (request: Request, stream: ServerStream<Response>) => StreamListener<never>,
+): Handler<Request, Response> => ({ kind: 'watch', open });
+
+export const duplex = <Request, Response>(
+  open: (stream: ServerStream<Response>) => StreamListener<Request>,
+): Handler<Request, Response> => ({ kind: 'duplex', open });

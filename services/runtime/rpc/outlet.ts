@@ -1,0 +1,43 @@
+import type { Writable } from 'node:stream';
+
+/** One frame on the wire and one ready behind it keep the connection busy. */
+const FRAMES_IN_FLIGHT = 2;
+
+/** The writing side of a stream. `send` never refuses, so whoever sends data must wait while it is `congested`. */
+export interface Sender<Frame> {
+  send(frame: Frame): void;
+  /** The peer is not keeping up. The listener's `onDrain` is called when this ends. */
+  readonly congested: boolean;
+  /** Stops taking the peer's frames, which in time makes the peer congested. */
+  pause(): void;
+  resume(): void;
+}
+
+export class Outlet<Frame> {
+  #unwritten = 0;
+  #closed = false;
+
+  constructor(
+    private readonly stream: Pick<Writable, 'write'>,
+    private readonly onDrain: () => void,
+  ) {}
+
+  get congested(): boolean {
+    return this.#unwritten >= FRAMES_IN_FLIGHT;
+  }
+
+  /** A frame for a stream that has closed is dropped: its owner learns of the close through its listener. */
+  send(frame: Frame): void {
+    if (this.#closed) return;
+    this.#unwritten++;
+    this.stream.write(frame, this.#written);
+  }
+
+  close(): void {
+    this.#closed = true;
+  }
+
+  readonly #written = (): void => {
+    if (--this.#unwritten === FRAMES_IN_FLIGHT - 1 && !this.#closed) this.onDrain();
+  };
+}

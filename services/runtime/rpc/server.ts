@@ -1,0 +1,106 @@
+import { createServer, type Socket } from 'node:net';
+import { TLSSocket } from 'node:tls';
+import { Server, ServerCredentials, type ServiceDefinition } from '@grpc/grpc-js';
+import { HoldMQError } from '../../protocol/errors';
+import { LIMITS } from '../../protocol/limits';
+import type { Address } from '../address';
+import { finishesWithin } from '../clock';
+import type { Environment } from '../environment';
+import { listen } from '../listen';
+import type { ServerSecurity } from '../security/server-security';
+import { Dispatcher, type Authenticate } from './dispatcher';
+import type { Handler, Handlers } from './handlers';
+import { addStandardServices, authenticateStandardServices } from './standard-services';
+
+const MAX_CONNECTIONS = 20_000;
+const MAX_STREAMS_PER_CONNECTION = 20_000;
+/** How long a stopping server waits for its last answers to be taken. */
+const LINGER_MS = 2000;
+
+export interface ServedService {
+  readonly definition: ServiceDefinition;
+  readonly handlers: Readonly<Record<string, Handler<unknown, unknown>>>;
+  /** For a protocol that signs its calls in a way of its own. */
+  readonly authenticate?: Authenticate;
+}
+
+export const serve = <Service extends ServiceDefinition>(
+  definition: Service,
+  handlers: Handlers<Service>,
+  authenticate?: Authenticate,
+): ServedService => ({ definition, handlers: handlers, authenticate });
+
+export interface RpcServerOptions {
+  readonly listen: Address;
+  readonly security: ServerSecurity;
+  readonly services: readonly ServedService[];
+}
+
+export interface RpcServer {
+  readonly address: string;
+  openStreams(): number;
+  /** Ends the streams that are still open with `STOPPING`, lets the last answers out, and closes the port. */
+  stop(): Promise<void>;
+}
+
+export async function startRpcServer(options: RpcServerOptions, environment: Environment): Promise<RpcServer> {
+  const { security } = options;
+  security.checkListener(options.listen);
+  const dispatcher = new Dispatcher(environment);
+  const grpc = createGrpcServer(options, dispatcher);
+  const health = addStandardServices(grpc, options.services);
+
+  // TLS ends here, not in grpc-js, so that every connection gets the certificate of the moment.
+  const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
+  const sockets = new Set<Socket>();
+  const port = createServer({ noDelay: true }, (socket) => {
+    sockets.add(socket.once('close', () => sockets.delete(socket)));
+    const secureContext = security.secureContext();
+    const connection = secureContext
+      ? new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: ['h2'] })
+      : socket;
+    connection.on('error', (err) => environment.logger.debug({ err }, 'A connection failed'));
+    if (secureContext) connection.once('secure', () => injector.injectConnection(connection));
+    else injector.injectConnection(connection);
+  });
+  port.maxConnections = MAX_CONNECTIONS;
+  const address = await listen(port, options.listen);
+
+  const unwatch = security.onUsersChange(() => {
+    const changed = new HoldMQError('UNAVAILABLE', "The caller's rights have changed.", 'Call again.');
+    for (const stream of dispatcher.streams) if (!security.isCurrent(stream.caller)) stream.end(changed);
+  });
+
+  async function stop(): Promise<void> {
+    unwatch();
+    health.setStatus('', 'NOT_SERVING');
+    const closed = new Promise((resolve) => port.close(resolve));
+    const stopping = new HoldMQError('STOPPING', 'The server is stopping.', 'Call again, here or elsewhere.');
+    for (const stream of dispatcher.streams) stream.end(stopping);
+    injector.drain(LINGER_MS);
+    await finishesWithin(environment.clock, LINGER_MS, closed);
+    grpc.forceShutdown();
+    for (const socket of sockets) socket.destroy();
+  }
+
+  return { address, openStreams: () => dispatcher.streams.size, stop };
+}
+
+function createGrpcServer({ security, services }: RpcServerOptions, dispatcher: Dispatcher): Server {
+  const byPassword: Authenticate = (header) => security.authenticate(header('authorization'));
+  const grpc = new Server({
+    'grpc.max_receive_message_length': LIMITS.frameBytes,
+    'grpc.max_concurrent_streams': MAX_STREAMS_PER_CONNECTION,
+    'grpc.keepalive_time_ms': 20_000,
+    'grpc.keepalive_timeout_ms': 20_000,
+    'grpc.enable_channelz': 0,
+    interceptors: [authenticateStandardServices(byPassword)],
+  });
+  for (const { definition, handlers, authenticate = byPassword } of services) {
+    const bound = Object.entries(handlers).map(
+      ([name, handler]) => [name, dispatcher.bind(handler, authenticate)] as const,
+    );
+    grpc.addService(definition, Object.fromEntries(bound));
+  }
+  return grpc;
+}

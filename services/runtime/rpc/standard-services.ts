@@ -1,0 +1,37 @@
+import { ServerInterceptingCall, type Server, type ServerInterceptor } from '@grpc/grpc-js';
+import { ReflectionService } from '@grpc/reflection';
+import { HealthImplementation } from 'grpc-health-check';
+import { asHoldMQError } from '../../protocol/errors';
+import { loadPublicContract } from '../../protocol/services';
+import type { Authenticate } from './dispatcher';
+import type { ServedService } from './server';
+import { statusOf } from './status';
+
+/** Adds gRPC's health and reflection services. */
+export function addStandardServices(server: Server, services: readonly ServedService[]): HealthImplementation {
+  const names = services.map(({ definition }) => Object.values(definition)[0]?.path.split('/')[1] ?? '');
+  const health = new HealthImplementation(Object.fromEntries(['', ...names].map((name) => [name, 'SERVING'])));
+  health.addToServer(server);
+  new ReflectionService(loadPublicContract(), { services: names }).addToServer(server);
+  return health;
+}
+
+/** Their handlers come from libraries and do not pass through the dispatcher, so their callers are checked here. */
+export const authenticateStandardServices =
+  (authenticate: Authenticate): ServerInterceptor =>
+  (method, call) => {
+    if (!method.path.startsWith('/grpc.')) return call as ServerInterceptingCall;
+    return new ServerInterceptingCall(call, {
+      start: (next) =>
+        next({
+          onReceiveMetadata(metadata, proceed) {
+            try {
+              authenticate((name) => metadata.get(name)[0]?.toString());
+            } catch (thrown) {
+              return call.sendStatus(statusOf(asHoldMQError(thrown)));
+            }
+            proceed(metadata);
+          },
+        }),
+    });
+  };

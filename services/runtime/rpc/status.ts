@@ -1,0 +1,25 @@
+import { Metadata, status, type StatusObject } from '@grpc/grpc-js';
+import { errorFromWire, grpcStatusOf, HoldMQError } from '../../protocol/errors';
+
+const CODE_TRAILER = 'holdmq-error-code';
+/** Where the remedy starts in the status text. */
+const REMEDY_TRAILER = 'holdmq-error-remedy-at';
+
+export function statusOf(error: HoldMQError): StatusObject {
+  const metadata = new Metadata();
+  // grpc-js throws on a lone surrogate, which cutting a user's text short can leave.
+  const head = Buffer.from(`${error.code}: ${error.problem} `).toString();
+  metadata.set(CODE_TRAILER, error.code);
+  metadata.set(REMEDY_TRAILER, String(head.length));
+  return { code: status[grpcStatusOf(error.code)], details: head + Buffer.from(error.remedy).toString(), metadata };
+}
+
+/** Whether a HoldMQ server gave this status, and not the transport. */
+export const isRefusal = ({ metadata }: StatusObject): boolean => metadata.get(CODE_TRAILER).length > 0;
+
+export function refusalOf({ details, metadata }: StatusObject): HoldMQError {
+  const code = String(metadata.get(CODE_TRAILER)[0]);
+  const remedyAt = Number(metadata.get(REMEDY_TRAILER)[0]);
+  const problem = details.slice(code.length + 2, remedyAt).trimEnd();
+  return errorFromWire({ code, problem, remedy: details.slice(remedyAt) });
+}
