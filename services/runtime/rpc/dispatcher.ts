@@ -2,7 +2,7 @@ import type { sendUnaryData, ServerDuplexStream, ServerUnaryCall, UntypedHandleC
 import { asHoldMQError, HoldMQError } from '../../protocol/errors';
 import type { Environment } from '../environment';
 import type { Caller } from '../security/caller';
-import type { Call, Handler, StreamListener } from './handlers';
+import type { Call, Handler } from './handlers';
 import { ServedStream } from './served-stream';
 import { statusOf } from './status';
 

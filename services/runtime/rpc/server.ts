@@ -1,18 +1,15 @@
-import { createServer, type Socket } from 'node:net';
-import { TLSSocket } from 'node:tls';
+import type { Socket } from 'node:net';
 import { Server, ServerCredentials, type ServiceDefinition } from '@grpc/grpc-js';
 import { HoldMQError } from '../../protocol/errors';
 import { LIMITS } from '../../protocol/limits';
 import type { Address } from '../address';
-import { finishesWithin } from '../clock';
 import type { Environment } from '../environment';
-import { listen } from '../listen';
+import { openPort } from '../port';
 import type { ServerSecurity } from '../security/server-security';
 import { Dispatcher, type Authenticate } from './dispatcher';
 import type { Handler, Handlers } from './handlers';
 import { addStandardServices, authenticateStandardServices } from './standard-services';
 
-const MAX_CONNECTIONS = 20_000;
 const MAX_STREAMS_PER_CONNECTION = 20_000;
 /** How long a stopping server waits for its last answers to be taken. */
 const LINGER_MS = 2000;
@@ -50,21 +47,9 @@ export async function startRpcServer(options: RpcServerOptions, environment: Env
   const grpc = createGrpcServer(options, dispatcher);
   const health = addStandardServices(grpc, options.services);
 
-  // TLS ends here, not in grpc-js, so that every connection gets the certificate of the moment.
   const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
-  const sockets = new Set<Socket>();
-  const port = createServer({ noDelay: true }, (socket) => {
-    sockets.add(socket.once('close', () => sockets.delete(socket)));
-    const secureContext = security.secureContext();
-    const connection = secureContext
-      ? new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: ['h2'] })
-      : socket;
-    connection.on('error', (err) => environment.logger.debug({ err }, 'A connection failed'));
-    if (secureContext) connection.once('secure', () => injector.injectConnection(connection));
-    else injector.injectConnection(connection);
-  });
-  port.maxConnections = MAX_CONNECTIONS;
-  const address = await listen(port, options.listen);
+  const accept = (connection: Socket): void => injector.injectConnection(connection);
+  const port = await openPort({ listen: options.listen, security, protocol: 'h2', accept }, environment);
 
   const unwatch = security.onUsersChange(() => {
     const changed = new HoldMQError('UNAVAILABLE', "The caller's rights have changed.", 'Call again.');
@@ -74,16 +59,15 @@ export async function startRpcServer(options: RpcServerOptions, environment: Env
   async function stop(): Promise<void> {
     unwatch();
     health.setStatus('', 'NOT_SERVING');
-    const closed = new Promise((resolve) => port.close(resolve));
+    const closed = port.close(LINGER_MS);
     const stopping = new HoldMQError('STOPPING', 'The server is stopping.', 'Call again, here or elsewhere.');
     for (const stream of dispatcher.streams) stream.end(stopping);
     injector.drain(LINGER_MS);
-    await finishesWithin(environment.clock, LINGER_MS, closed);
+    await closed;
     grpc.forceShutdown();
-    for (const socket of sockets) socket.destroy();
   }
 
-  return { address, openStreams: () => dispatcher.streams.size, stop };
+  return { address: port.address, openStreams: () => dispatcher.streams.size, stop };
 }
 
 function createGrpcServer({ security, services }: RpcServerOptions, dispatcher: Dispatcher): Server {

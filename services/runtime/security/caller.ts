@@ -3,8 +3,8 @@ import { groupOfDeadLetterTopic } from '../../protocol/names';
 
 /** `admin` includes the other two. */
 export type Right = 'publish' | 'consume' | 'admin';
-/** `admin` includes every right on every topic and group. `broker` is the right to register as one. */
-export type ClusterRight = 'admin' | 'broker';
+/** `admin` includes every right on every topic and group. `broker` is to register as one, `metrics` to scrape. */
+export type ClusterRight = 'admin' | 'broker' | 'metrics';
 
 /** By name, or by prefix if the name ends in "*". */
 export type RightsByName = Readonly<Record<string, readonly Right[]>>;
@@ -58,4 +58,4 @@ export class Caller {
 }
 
 /** The caller of a server that has no users: it listens on loopback, or was told `--insecure`. */
-export const ANYONE = new Caller('anyone', { topics: {}, groups: {}, cluster: ['admin', 'broker'] });
+export const ANYONE = new Caller('anyone', { topics: {}, groups: {}, cluster: ['admin', 'broker', 'metrics'] });

@@ -61,8 +61,13 @@ export class ServerSecurity {
     return this.#tls?.context;
   }
 
+  /** Whether a listener on this host may answer more than liveness and readiness. */
+  maySpeakOn(host: string): boolean {
+    return isLoopback(host) || Boolean(this.options.insecure) || (this.#tls !== undefined && this.hasUsers);
+  }
+
   checkListener(address: Address): void {
-    if (isLoopback(address.host) || this.options.insecure || (this.#tls && this.hasUsers)) return;
+    if (this.maySpeakOn(address.host)) return;
     throw new HoldMQError(
       'INVALID_CONFIG',
       `${formatAddress(address)} can be reached from other machines, so it needs TLS and users.`,

@@ -23,7 +23,7 @@ const usersFile = z.strictObject({
       passwordFile: z.string().optional(),
       topics: rightsByName,
       groups: rightsByName,
-      cluster: z.array(z.enum(['admin', 'broker'])).default([]),
+      cluster: z.array(z.enum(['admin', 'broker', 'metrics'])).default([]),
     }),
   ),
 });

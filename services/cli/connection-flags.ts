@@ -1,0 +1,27 @@
+import { Option, type Command } from 'commander';
+import type { ClientSecurityOptions } from '../runtime/security/client-security';
+import { addressList } from './flag-values';
+
+export const DEFAULT_NAMESRV = '127.0.0.1:9876';
+
+/** These fit the library's `ConnectionOptions` as they are. */
+export interface ConnectionFlags extends ClientSecurityOptions {
+  readonly namesrv: string[];
+}
+
+/** The flags of every command that talks to a cluster. */
+export const withConnectionFlags = (command: Command): Command =>
+  command
+    .optionsGroup('Reaching the cluster:')
+    .addOption(
+      new Option('--namesrv <addresses>', 'HOST:PORT, or several split by "," or ";"')
+        .argParser(addressList)
+        .default([DEFAULT_NAMESRV], DEFAULT_NAMESRV),
+    )
+    .option('--user <name>', 'who to sign in as')
+    .option('--password <password>', "the user's password; other processes can see a flag, so prefer the variable")
+    .option('--password-file <path>', 'a file that holds the password')
+    .option('--tls-ca <path>', "the authority that signed the servers' certificates")
+    .option('--tls', 'use TLS, which --user and --tls-ca imply')
+    .option('--no-tls', 'send the password without TLS')
+    .optionsGroup('Options:');

@@ -1,0 +1,33 @@
+#!/usr/bin/env node
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { Command } from 'commander';
+import { addEnvironmentTwins } from './environment-twins';
+import { isBrokenPipe, reportFailure } from './terminal';
+
+/** Each adds its commands, and loads the code behind them only when one runs, so that every command starts quickly. */
+const COMMANDS: ((program: Command) => void)[] = [
+  // In the order of the help.
+];
+
+const manifest = readFileSync(join(__dirname, '..', '..', 'package.json'), 'utf8');
+const program = new Command('holdmq')
+  .description('A message queue with long polling and consumer groups. To try it, run: holdmq dev')
+  .version((JSON.parse(manifest) as { version: string }).version)
+  .enablePositionalOptions()
+  .showHelpAfterError('(add --help for usage)');
+for (const add of COMMANDS) add(program);
+addEnvironmentTwins(program, process.env);
+
+/** Output to a pipe may still be on its way. */
+const exit = (): void => void process.stdout.write('', () => process.stderr.write('', () => process.exit()));
+
+// A failed write is also reported to whoever made it, through `writeOut`.
+process.stdout.on('error', (error) => isBrokenPipe(error) || (process.exitCode = 1));
+program.parseAsync().then(exit, (error: unknown) => {
+  if (!isBrokenPipe(error)) {
+    reportFailure(error);
+    process.exitCode = 1;
+  }
+  exit();
+});

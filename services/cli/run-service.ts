@@ -1,0 +1,54 @@
+import { deferred } from '../runtime/deferred';
+import { systemEnvironment, type Environment } from '../runtime/environment';
+import { startHealthServer } from '../runtime/health-server';
+import { createLogger } from '../runtime/logger';
+import { ServerSecurity } from '../runtime/security/server-security';
+import type { RunningService } from '../runtime/service';
+import type { ServiceFlags } from './service-flags';
+import { stopSignal } from './stop-signal';
+
+export interface ServiceContext {
+  readonly environment: Environment;
+  readonly security: ServerSecurity;
+  /** Ends the process at once, with this error. */
+  readonly onFatal: (error: unknown) => void;
+}
+
+/** A service's whole life: telemetry and probes come up first, so that a long recovery is seen to be alive. */
+export async function runService(
+  name: string,
+  flags: ServiceFlags,
+  start: (context: ServiceContext) => Promise<RunningService>,
+): Promise<void> {
+  const environment = systemEnvironment(createLogger(flags.logLevel, { service: name }));
+  const { logger } = environment;
+  const security = new ServerSecurity(flags, environment);
+  security.checkListener(flags.listen);
+  const stopRequested = stopSignal();
+  const fatal = deferred<never>();
+
+  let whyNotReady = (): string | undefined => 'It is starting.';
+  const telemetry =
+    (flags.http ?? flags.otlp) &&
+    (await (await import('../runtime/telemetry.js')).startTelemetry(name, flags.otlp, logger));
+  const health =
+    flags.http && telemetry
+      ? await startHealthServer(
+          { listen: flags.http, security, whyNotReady: () => whyNotReady(), metrics: telemetry.scrape },
+          environment,
+        )
+      : undefined;
+
+  const run = async (): Promise<void> => {
+    const service = await start({ environment, security, onFatal: fatal.reject });
+    whyNotReady = () => service.whyNotReady();
+    logger.info({ address: service.address, http: health?.address }, 'Started');
+    logger.info({ signal: await stopRequested }, 'Stopping');
+    whyNotReady = () => 'It is stopping.';
+    await service.stop();
+  };
+  await Promise.race([run(), fatal.promise]);
+  if (telemetry) await telemetry.stop();
+  await health?.close(0);
+  logger.info({}, 'Stopped');
+}

@@ -1,0 +1,16 @@
+import { constants } from 'node:os';
+
+/** Resolves at the first SIGTERM or SIGINT. An impatient second SIGINT ends the process at once. */
+export function stopSignal(): Promise<NodeJS.Signals> {
+  // npm passes a terminal's Ctrl-C on to a child that has had it already.
+  const ECHO_MS = 500;
+  let firstAtMs: number | undefined;
+  return new Promise((resolve) => {
+    process.on('SIGTERM', resolve);
+    process.on('SIGINT', (signal) => {
+      firstAtMs ??= performance.now();
+      if (performance.now() - firstAtMs > ECHO_MS) process.exit(128 + constants.signals.SIGINT);
+      resolve(signal);
+    });
+  });
+}

@@ -1,0 +1,23 @@
+import { HoldMQError } from '../protocol/errors';
+
+/** All control characters but tab and line feed, and the marks that reverse the direction of text. */
+const UNSAFE = /[^\P{Cc}\t\n]|[\u202a-\u202e\u2066-\u2069]/gu;
+
+/** Text that a terminal shows and does not obey. */
+export const inert = (text: string): string =>
+  text.replace(UNSAFE, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`);
+
+/** Resolves once the operating system has taken the output, and fails if nobody is reading it. */
+export const writeOut = (output: string | Buffer): Promise<void> =>
+  new Promise((resolve, reject) => process.stdout.write(output, (error) => (error ? reject(error) : resolve())));
+
+/** Whether the reader of the output has gone, as `head` does when it has enough. */
+export const isBrokenPipe = (error: unknown): boolean => (error as NodeJS.ErrnoException | null)?.code === 'EPIPE';
+
+/** A remark for the person at the terminal, apart from the output. */
+export const remark = (text: string): void => void process.stderr.write(`${inert(text)}\n`);
+
+export function reportFailure(error: unknown): void {
+  if (error instanceof HoldMQError) remark(`error: ${error.problem} [${error.code}]\n${error.remedy}`.trimEnd());
+  else remark(`error: ${error instanceof Error ? error.stack : String(error)}`);
+}

@@ -1,0 +1,98 @@
+import { monitorEventLoopDelay } from 'node:perf_hooks';
+import { diag, DiagLogLevel, metrics } from '@opentelemetry/api';
+import { PrometheusExporter, PrometheusSerializer } from '@opentelemetry/exporter-prometheus';
+import { resourceFromAttributes, type Resource } from '@opentelemetry/resources';
+import {
+  AggregationType,
+  InstrumentType,
+  MeterProvider,
+  PeriodicExportingMetricReader,
+  type MetricReader,
+  type ViewOptions,
+} from '@opentelemetry/sdk-metrics';
+import type { Logger } from './logger';
+
+const EXPORT_PERIOD_MS = 15_000;
+/** Coarse, so that measuring the delay does not keep an idle process busy. */
+const EVENT_LOOP_SAMPLE_MS = 100;
+
+/** The SDK's own buckets suit milliseconds. */
+const SECONDS_VIEW: ViewOptions = {
+  instrumentType: InstrumentType.HISTOGRAM,
+  instrumentUnit: 's',
+  aggregation: {
+    type: AggregationType.EXPLICIT_BUCKET_HISTOGRAM,
+    options: { boundaries: [0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 20, 60] },
+  },
+};
+
+export interface Telemetry {
+  /** The metrics in Prometheus's text format. */
+  readonly scrape: () => Promise<string>;
+  /** Sends what is still unsent. */
+  stop(): Promise<void>;
+}
+
+/** Gives the OpenTelemetry API an implementation. Instruments made before this call record nothing. */
+export async function startTelemetry(service: string, otlpUrl: string | undefined, logger: Logger): Promise<Telemetry> {
+  const report = (message: string, ...details: unknown[]): void => logger.warn({ details }, `Telemetry: ${message}`);
+  diag.setLogger({ error: report, warn: report, info: report, debug: report, verbose: report }, DiagLogLevel.WARN);
+
+  const resource = resourceFromAttributes({ 'service.name': `holdmq-${service}` });
+  const prometheus = new PrometheusExporter({ preventServerStart: true });
+  const otlp = otlpUrl === undefined ? undefined : await startOtlp(otlpUrl.replace(/\/$/, ''), resource);
+  const provider = new MeterProvider({
+    resource,
+    views: [SECONDS_VIEW],
+    readers: [prometheus, otlp?.reader ?? []].flat(),
+  });
+  metrics.setGlobalMeterProvider(provider);
+  observeProcess();
+
+  return {
+    async scrape() {
+      const { resourceMetrics, errors } = await prometheus.collect();
+      for (const err of errors) logger.error({ err }, 'A metric could not be read');
+      return new PrometheusSerializer().serialize(resourceMetrics);
+    },
+    async stop() {
+      const results = await Promise.allSettled([provider.shutdown(), otlp?.stopTraces()]);
+      for (const result of results) if (result.status === 'rejected') report('the last export failed', result.reason);
+    },
+  };
+}
+
+async function startOtlp(
+  url: string,
+  resource: Resource,
+): Promise<{ reader: MetricReader; stopTraces: () => Promise<void> }> {
+  const { OTLPMetricExporter } = await import('@opentelemetry/exporter-metrics-otlp-http');
+  const { OTLPTraceExporter } = await import('@opentelemetry/exporter-trace-otlp-http');
+  const { BatchSpanProcessor, NodeTracerProvider } = await import('@opentelemetry/sdk-trace-node');
+  const spans = new BatchSpanProcessor(new OTLPTraceExporter({ url: `${url}/v1/traces` }));
+  const traces = new NodeTracerProvider({ resource, spanProcessors: [spans] });
+  traces.register();
+  const exporter = new OTLPMetricExporter({ url: `${url}/v1/metrics` });
+  return {
+    reader: new PeriodicExportingMetricReader({ exporter, exportIntervalMillis: EXPORT_PERIOD_MS }),
+    stopTraces: () => traces.shutdown(),
+  };
+}
+
+function observeProcess(): void {
+  const meter = metrics.getMeter('holdmq');
+  const delay = monitorEventLoopDelay({ resolution: EVENT_LOOP_SAMPLE_MS });
+  delay.enable();
+  meter
+    .createObservableGauge('holdmq.process.event_loop_delay', {
+      unit: 's',
+      description: 'The longest that the event loop was late since the last collection',
+    })
+    .addCallback((result) => {
+      result.observe(Math.max(0, delay.max / 1e6 - EVENT_LOOP_SAMPLE_MS) / 1000);
+      delay.reset();
+    });
+  meter
+    .createObservableGauge('holdmq.process.resident_memory', { unit: 'By', description: 'Resident memory' })
+    .addCallback((result) => result.observe(process.memoryUsage.rss()));
+}

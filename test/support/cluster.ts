@@ -1,0 +1,103 @@
+import { randomInt } from 'node:crypto';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { NAMESRV_SERVICE } from '../../services/protocol/services';
+import { Channel } from '../../services/runtime/rpc/channel';
+import { ClientSecurity } from '../../services/runtime/security/client-security';
+import { testEnvironment } from './environment';
+import { runHoldmq, ServiceProcess, type SpawnOptions } from './processes';
+
+/**
+ * A loopback address for one cluster alone, so that nothing else takes a port while its service restarts.
+ * Only Linux has more than one.
+ */
+const privateLoopback = () =>
+  process.platform === 'linux' ? `127.${randomInt(1, 255)}.${randomInt(256)}.${randomInt(2, 255)}` : '127.0.0.1';
+
+export interface ClusterOptions {
+  brokers?: number;
+  sidecars?: number;
+  namesrvArgs?: string[];
+  brokerArgs?: string[];
+  sidecarArgs?: string[];
+}
+
+/** Real processes on loopback. The brokers are named broker-0, broker-1 and so on. */
+export class TestCluster {
+  readonly host = privateLoopback();
+  readonly directory = mkdtempSync(join(tmpdir(), 'holdmq-'));
+  readonly namesrvs: ServiceProcess[] = [];
+  readonly brokers: ServiceProcess[] = [];
+  readonly sidecars: ServiceProcess[] = [];
+  readonly #channels: Channel[] = [];
+  #topics = 0;
+
+  /** For `--namesrv` and the library's `namesrv` option. */
+  get namesrv() {
+    return this.namesrvs.map(({ address }) => address).join(',');
+  }
+
+  dataDir = (broker: number) => join(this.directory, `broker-${broker}`);
+
+  addNamesrv = (args: string[] = []) => this.#add(this.namesrvs, ['namesrv', ...args]);
+
+  addBroker(args: string[] = [], options?: SpawnOptions) {
+    const index = this.brokers.length;
+    const own = ['--name', `broker-${index}`, '--data-dir', this.dataDir(index)];
+    return this.#add(this.brokers, ['broker', '--namesrv', this.namesrv, ...own, ...args], options);
+  }
+
+  addSidecar = (args: string[] = []) => this.#add(this.sidecars, ['sidecar', '--namesrv', this.namesrv, ...args]);
+
+  /** Runs a `holdmq` command against this cluster. */
+  run = (args: string[], options: Parameters<typeof runHoldmq>[1] = {}) =>
+    runHoldmq(args, { ...options, env: { HOLDMQ_NAMESRV: this.namesrv, ...options.env } });
+
+  /** A plain gRPC channel, closed with the cluster. */
+  channel(address: string) {
+    const peer = { name: 'the server', addresses: address.split(','), remedy: '', security: new ClientSecurity({}) };
+    this.#channels.push(new Channel(peer, testEnvironment()));
+    return this.#channels.at(-1)!;
+  }
+
+  /** Creates a topic, under a new name unless given one. */
+  async createTopic({
+    name = `topic-${++this.#topics}`,
+    ...settings
+  }: Record<string, unknown> & { name?: string } = {}) {
+    const channel = this.channel(this.namesrv);
+    await channel.callUntil(NAMESRV_SERVICE.CreateTopic, { topic: name, settings }, 60_000);
+    channel.close();
+    return name;
+  }
+
+  /** Kills every process and deletes the data. */
+  async destroy() {
+    for (const channel of this.#channels) channel.close();
+    await Promise.all([...this.sidecars, ...this.brokers, ...this.namesrvs].map((service) => service.kill()));
+    rmSync(this.directory, { recursive: true, force: true });
+  }
+
+  async #add(list: ServiceProcess[], args: string[], options?: SpawnOptions) {
+    const service = new ServiceProcess(args, this.host, options);
+    list.push(service);
+    return (await service.start()).ready();
+  }
+}
+
+/** One namesrv, and by default one broker and no sidecar, all ready. */
+export async function startCluster({ brokers = 1, sidecars = 0, ...args }: ClusterOptions = {}) {
+  const cluster = new TestCluster();
+  try {
+    await cluster.addNamesrv(args.namesrvArgs);
+    await Promise.all([
+      ...Array.from({ length: brokers }, () => cluster.addBroker(args.brokerArgs)),
+      ...Array.from({ length: sidecars }, () => cluster.addSidecar(args.sidecarArgs)),
+    ]);
+  } catch (error) {
+    await cluster.destroy();
+    throw error;
+  }
+  return cluster;
+}
