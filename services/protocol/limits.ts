@@ -21,4 +21,7 @@ export const LIMITS = {
   delayMs: 366 * 24 * 3_600_000,
   /** What is kept of a handler's error. */
   errorCharacters: 2048,
+  filterCharacters: 16_384,
+  /** Parentheses, `NOT`s and signs inside one another in an SQL filter. */
+  filterNesting: 64,
 } as const;

@@ -1,0 +1,85 @@
+import { HoldMQError, quote } from '../errors';
+import type { Filter, FilterInput } from '../generated/wire';
+import { LIMITS } from '../limits';
+import type { Message } from '../message';
+import { parseCondition } from './sql-parser';
+import { printTokens, tokenize } from './sql-tokens';
+
+/** A filter as a user or the wire gives it. Absent or empty, it takes all messages. */
+type GivenFilter = FilterInput | null | undefined;
+
+export interface CompiledFilter {
+  /** For a tag filter: the tags that it takes, so that a reader can rule messages out from an index. */
+  readonly tags?: readonly string[];
+  readonly matchesAll: boolean;
+  /** Never throws, whatever the message holds. */
+  matches(message: Message): boolean;
+}
+
+const ALL_TAGS = '*';
+const TAG_SEPARATOR = '||';
+
+const invalid = (problem: string, remedy: string): HoldMQError => new HoldMQError('INVALID_FILTER', problem, remedy);
+
+function checked(text: unknown): string {
+  if (typeof text !== 'string') throw invalid('The filter is not text.', `Give tags as 'a || b', or { sql: "a > 1" }.`);
+  if (text.length <= LIMITS.filterCharacters) return text;
+  const problem = `The filter has ${text.length} characters; the limit is ${LIMITS.filterCharacters}.`;
+  throw invalid(problem, 'Shorten it, or have the producer set a property that sums the condition up.');
+}
+
+/** Sorted and without repeats. None means all messages. */
+function parseTags(expression: string): string[] {
+  if (expression.trim() === '') return [];
+  const tags = new Set(expression.split(TAG_SEPARATOR).map((tag) => tag.trim()));
+  tags.delete('');
+  if (tags.size === 0) {
+    throw invalid(`The tag filter ${quote(expression)} names no tag.`, 'Write "a || b", or "*" for all messages.');
+  }
+  return tags.has(ALL_TAGS) ? [] : [...tags].sort();
+}
+
+function normalizeSql(sql: string): string {
+  const tokens = tokenize(sql);
+  parseCondition(tokens, sql);
+  return printTokens(tokens);
+}
+
+/**
+ * The one spelling of a filter, with both fields empty for all messages. Throws `INVALID_FILTER`.
+ * The result is checked for length too, since it is stored and must pass here again.
+ */
+export function normalizeFilter(filter: GivenFilter): Filter {
+  const tags = parseTags(checked(filter?.tags ?? ''));
+  const sql = checked(filter?.sql ?? '');
+  if (sql.trim() === '') return { tags: checked(tags.join(` ${TAG_SEPARATOR} `)), sql: '' };
+  if (tags.length > 0) {
+    throw invalid('The filter has both tags and SQL.', `Test the tag in the SQL: TAGS IN ('a', 'b') AND ...`);
+  }
+  return { tags: '', sql: checked(normalizeSql(sql)) };
+}
+
+/** Whether two filters differ only in spelling: spaces, comments, the case of keywords, the order of tags. */
+export function sameFilter(a: GivenFilter, b: GivenFilter): boolean {
+  const same = (x: GivenFilter, y: GivenFilter): boolean => x?.tags === y?.tags && x?.sql === y?.sql;
+  return same(a, b) || same(normalizeFilter(a), normalizeFilter(b));
+}
+
+/** For messages to people: `all messages`, `tags "a || b"` or `SQL "a > 1"`. */
+export function describeFilter(filter: GivenFilter): string {
+  if (filter?.sql) return `SQL ${quote(filter.sql)}`;
+  return filter?.tags && filter.tags !== ALL_TAGS ? `tags ${quote(filter.tags)}` : 'all messages';
+}
+
+/** Throws `INVALID_FILTER`. Compile once and keep the result. */
+export function compileFilter(filter: GivenFilter): CompiledFilter {
+  const { tags: expression, sql } = normalizeFilter(filter);
+  if (sql !== '') {
+    const condition = parseCondition(tokenize(sql), sql);
+    return { matchesAll: false, matches: (message) => condition(message) === true };
+  }
+  const tags = parseTags(expression);
+  if (tags.length === 0) return { matchesAll: true, matches: () => true };
+  const wanted = new Set(tags);
+  return { tags, matchesAll: false, matches: (message) => wanted.has(message.tag) };
+}
