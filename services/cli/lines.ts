@@ -1,0 +1,59 @@
+import { HoldMQError } from '../protocol/errors';
+
+const LINE_FEED = 0x0a;
+const CARRIAGE_RETURN = 0x0d;
+const UTF8_MARK = Buffer.from('\ufeff');
+const UTF16_MARKS = [Buffer.of(0xff, 0xfe), Buffer.of(0xfe, 0xff)];
+
+export interface Line {
+  /** From 1. */
+  readonly number: number;
+  /** Without the line end. Undefined if the line is too long, in which case it was not kept. */
+  readonly bytes: Buffer | undefined;
+}
+
+const startsWith = (bytes: Buffer, mark: Buffer): boolean => mark.equals(bytes.subarray(0, mark.length));
+
+function withoutByteOrderMark(first: Buffer): Buffer {
+  if (UTF16_MARKS.some((mark) => startsWith(first, mark))) {
+    const remedy = 'Save it as UTF-8, or pipe it through: iconv -f utf-16 -t utf-8';
+    throw new HoldMQError('INVALID_ARGUMENT', 'The input is UTF-16, whose lines cannot be split as bytes.', remedy);
+  }
+  return startsWith(first, UTF8_MARK) ? first.subarray(UTF8_MARK.length) : first;
+}
+
+/**
+ * The lines that end in each chunk, at LF or CRLF. They stay bytes, which readline cannot do, so text in any
+ * encoding that extends ASCII passes unchanged.
+ */
+export async function* readLines(chunks: AsyncIterable<Buffer>, maxLineBytes: number): AsyncGenerator<Line[]> {
+  let parts: Buffer[] = [];
+  let sizeBytes = 0;
+  let number = 0;
+
+  function keep(part: Buffer): void {
+    if (sizeBytes <= maxLineBytes + UTF8_MARK.length) parts.push(part);
+    sizeBytes += part.length;
+  }
+
+  function finish(): Line {
+    let bytes = parts.length === 1 ? parts[0]! : Buffer.concat(parts);
+    const whole = bytes.length === sizeBytes;
+    [parts, sizeBytes] = [[], 0];
+    if (++number === 1) bytes = withoutByteOrderMark(bytes);
+    if (bytes.at(-1) === CARRIAGE_RETURN) bytes = bytes.subarray(0, -1);
+    return { number, bytes: whole && bytes.length <= maxLineBytes ? bytes : undefined };
+  }
+
+  for await (const chunk of chunks) {
+    const lines: Line[] = [];
+    let start = 0;
+    for (let end; (end = chunk.indexOf(LINE_FEED, start)) !== -1; start = end + 1) {
+      if (end > start) keep(chunk.subarray(start, end));
+      lines.push(finish());
+    }
+    if (start < chunk.length) keep(chunk.subarray(start));
+    yield lines;
+  }
+  if (sizeBytes > 0) yield [finish()];
+}
