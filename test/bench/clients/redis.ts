@@ -1,0 +1,42 @@
+import { Redis } from 'ioredis';
+import type { BenchClient } from '../driver';
+import type { Job } from '../system';
+
+/** With several, one connection's pipeline fills while another's is being synced. */
+const SEND_CONNECTIONS = 16;
+const READ_CONNECTIONS = 4;
+const READ_COUNT = 256;
+
+export async function connect({ endpoint, queues, inFlight }: Job): Promise<BenchClient> {
+  const open = () => new Redis(endpoint.url, { enableAutoPipelining: true });
+  const senders = Array.from({ length: Math.min(inFlight, SEND_CONNECTIONS) }, open);
+  const streams = Array.from({ length: queues }, (_, index) => `queue-${index}`);
+  await Promise.all(streams.map((stream) => senders[0].xgroup('CREATE', stream, 'bench', '0', 'MKSTREAM')));
+  const readers = Math.min(queues, READ_CONNECTIONS);
+  let next = 0;
+
+  function read(own: string[], handle: (body: Buffer) => void) {
+    const [reader, acker] = [open(), open()];
+    const request = ['GROUP', 'bench', 'reader', 'COUNT', READ_COUNT, 'BLOCK', 200, 'STREAMS', ...own];
+    let reading = true;
+    const done = (async () => {
+      while (reading) {
+        for (const [stream, entries] of (await reader.xreadgroupBuffer(...request, ...own.map(() => '>'))) ?? []) {
+          for (const [, [, body]] of entries) handle(body);
+          void acker.xack(stream, 'bench', ...entries.map(([id]) => id));
+        }
+      }
+      await Promise.all([reader.quit(), acker.quit()]);
+    })();
+    return () => ((reading = false), done);
+  }
+
+  return {
+    send: (body) => senders[++next % senders.length].xadd(streams[next % queues], '*', 'body', body),
+    async consume(handle) {
+      const share = (reader: number) => streams.filter((_, index) => index % readers === reader);
+      const stops = Array.from({ length: readers }, (_, reader) => read(share(reader), handle));
+      return async () => void (await Promise.all(stops.map((stop) => stop())));
+    },
+  };
+}

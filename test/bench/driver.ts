@@ -1,0 +1,113 @@
+// Puts one workload on one system through its Node client: driver.ts CLIENT JOB
+import { randomBytes } from 'node:crypto';
+import { createHistogram } from 'node:perf_hooks';
+import { setTimeout } from 'node:timers/promises';
+import type { DriverEvent, Job } from './system';
+
+export interface BenchClient {
+  /** Resolves when the server has confirmed it. The body is not changed until then. */
+  send(body: Buffer, orderKey: string | undefined): Promise<unknown>;
+  /** Starts a consumer that acknowledges each message after `handle`. Resolves with the way to stop it. */
+  consume(handle: (body: Buffer) => void): Promise<() => Promise<void>>;
+}
+
+const MOST_MESSAGES = 2 ** 26;
+const STALL_MS = 60_000;
+/** A body starts with its number and the time at which it should have been sent. */
+const [NUMBER_AT, TIME_AT] = [0, 4];
+
+const job: Job = JSON.parse(process.argv.at(-1)!);
+const keys = Array.from({ length: job.keys }, (_, index) => `key-${index}`);
+const seen = new Uint8Array(MOST_MESSAGES);
+const latencyMicros = createHistogram();
+let [sent, received, lastReceivedAtMs] = [0, 0, 0];
+
+function send(client: BenchClient, body: Buffer, intendedAtMs: number) {
+  body.writeUInt32LE(sent, NUMBER_AT);
+  body.writeDoubleLE(intendedAtMs, TIME_AT);
+  const orderKey = job.keys > 0 ? keys[sent % job.keys] : undefined;
+  sent++;
+  return client.send(body, orderKey);
+}
+
+function receive(body: Buffer) {
+  if (body.length !== job.bodyBytes) throw new Error(`A body came back with ${body.length} bytes.`);
+  const number = body.readUInt32LE(NUMBER_AT);
+  if (seen[number]) return;
+  seen[number] = 1;
+  if (++received === sent) lastReceivedAtMs = performance.now();
+  if (job.shape !== 'paced') return;
+  latencyMicros.record(Math.max(1, Math.round((performance.now() - body.readDoubleLE(TIME_AT)) * 1000)));
+}
+
+async function produceFlatOut(client: BenchClient, seconds: number) {
+  let going = true;
+  const keepOneInFlight = async () => {
+    for (const body = randomBytes(job.bodyBytes); going && sent < MOST_MESSAGES;) await send(client, body, 0);
+  };
+  const stop = setTimeout(seconds * 1000).then(() => (going = false));
+  await Promise.all([stop, ...Array.from({ length: job.inFlight }, keepOneInFlight)]);
+}
+
+/** Node's timers are only good to a millisecond, so this watches the clock between turns of the event loop. */
+async function producePaced(client: BenchClient, seconds: number) {
+  const [startMs, sends, template] = [performance.now(), [], randomBytes(job.bodyBytes)];
+  while (sends.length < seconds * job.messagesPerSecond) {
+    const dueMs = startMs + (sends.length * 1000) / job.messagesPerSecond;
+    if (performance.now() < dueMs) await new Promise(setImmediate);
+    else sends.push(send(client, Buffer.from(template), dueMs));
+  }
+  await Promise.all(sends);
+}
+
+/** Resolves with the time at which the last message arrived. */
+async function allReceived() {
+  for (let before = received, sinceMs = performance.now(); received < sent; await setTimeout(10)) {
+    if (received > before) [before, sinceMs] = [received, performance.now()];
+    if (performance.now() - sinceMs > STALL_MS)
+      throw new Error(`${sent - received} of ${sent} messages never arrived.`);
+  }
+  return lastReceivedAtMs;
+}
+
+const report = (event: DriverEvent) => console.log(JSON.stringify(event));
+
+/** `work` resolves with the time at which it was done. */
+async function measure(phase: string, count: () => number, work: () => Promise<number>) {
+  latencyMicros.reset();
+  report({ event: 'begin' });
+  const [before, startMs] = [count(), performance.now()];
+  const seconds = ((await work()) - startMs) / 1000;
+  const [p50Ms, p99Ms] = latencyMicros.count > 0 ? [50, 99].map((rank) => latencyMicros.percentile(rank) / 1000) : [];
+  report({ event: 'end', phase, messages: count() - before, seconds, p50Ms, p99Ms });
+}
+
+async function main() {
+  const client: BenchClient = await (await import(`./clients/${process.argv[2]}.ts`)).connect(job);
+  const produce = (seconds: number) => (job.shape === 'paced' ? producePaced : produceFlatOut)(client, seconds);
+  const stopConsuming = await client.consume(receive);
+  await produce(job.warmUpSeconds).then(allReceived);
+
+  if (job.shape === 'backlog') {
+    await stopConsuming();
+    await measure(
+      'produce',
+      () => sent,
+      () => produce(job.seconds).then(() => performance.now()),
+    );
+    await measure(
+      'drain',
+      () => received,
+      () => client.consume(receive).then(allReceived),
+    );
+  } else {
+    await measure(
+      'produce and consume',
+      () => received,
+      () => produce(job.seconds).then(allReceived),
+    );
+  }
+  process.exit();
+}
+
+void main();
