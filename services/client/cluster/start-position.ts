@@ -1,0 +1,78 @@
+import { types } from 'node:util';
+import { HoldMQError } from '../../protocol/errors';
+import type { GetOffsetsResponse, StartMark } from '../../protocol/generated/wire';
+import { BROKER_SERVICE } from '../../protocol/services';
+import { parseDurationMs } from '../../runtime/units';
+import { describeValue } from '../options';
+import type { Cluster, RouteOptions } from './cluster';
+
+/** Where to start reading: the oldest message, the next one to be sent, or the first stored at or after a time. */
+export type StartPosition = 'earliest' | 'latest' | Date;
+
+const DATE_TIME =
+  /^(\d{4})-(\d\d)-(\d\d)(?:[t ]\s*(\d\d?):(\d\d)(?::(\d\d)(\.\d+)?)?)?\s*(z|utc|[+-]\d\d(?::?\d\d)?)?$/;
+const TIME_AGO = /^(?:-(\d.*)|(\d.*) ago)$/;
+const LONGEST_TIME_CHARACTERS = 64;
+
+function parseDateTime(text: string): Date | undefined {
+  const match = DATE_TIME.exec(text);
+  if (!match) return undefined;
+  const [, year, month, day, hour = '0', minute = '00', second = '00', fraction = '', zone = ''] = match;
+  // JavaScript reads 30 February as 2 March.
+  if (new Date(`${year}-${month}-${day}`).getUTCDate() !== Number(day)) return undefined;
+  const offset = /^[+-]/.test(zone) ? `${zone.slice(0, 3)}:${zone.length > 3 ? zone.slice(-2) : '00'}` : zone && 'Z';
+  return new Date(`${year}-${month}-${day}T${hour.padStart(2, '0')}:${minute}:${second}${fraction}${offset}`);
+}
+
+/**
+ * Reads a `Date`, Unix milliseconds as a number, or text: RFC 3339, "2026-01-31 09:00" (local time), "15m ago".
+ * Digits in text are not taken for a timestamp, since their unit would be a guess. Undefined if it is none of these.
+ */
+export function parseTime(value: unknown, nowMs: number): Date | undefined {
+  let time: Date | undefined;
+  if (types.isDate(value) || typeof value === 'number') time = new Date(value);
+  else if (typeof value === 'string' && value.length <= LONGEST_TIME_CHARACTERS) {
+    const text = value.trim().toLowerCase();
+    const [, negative, ago = negative] = TIME_AGO.exec(text) ?? [];
+    time = ago === undefined ? parseDateTime(text) : new Date(nowMs - parseDurationMs(ago));
+  }
+  return time && !Number.isNaN(time.getTime()) ? time : undefined;
+}
+
+/** Takes a `StartPosition`, or text as a person types one. */
+export function parseStartPosition(value: unknown, nowMs: number): StartPosition {
+  const word = typeof value === 'string' ? value.trim().toLowerCase() : undefined;
+  const position = word === 'earliest' || word === 'latest' ? word : parseTime(value, nowMs);
+  if (position !== undefined) return position;
+  throw new HoldMQError(
+    'INVALID_ARGUMENT',
+    `${types.isDate(value) ? 'An invalid Date' : describeValue(value)} is not a place to start from.`,
+    'Give earliest, latest, or a time such as 2026-01-31T09:00:00Z, "2026-01-31 09:00" (local time) or "15m ago".',
+  );
+}
+
+/** The offsets of a topic's queues on a broker of its route. */
+export function readOffsets(cluster: Cluster, broker: string, topic: string, at?: Date): Promise<GetOffsetsResponse> {
+  const request = { topic, atMs: at && Math.max(0, at.getTime()) };
+  return cluster.callBroker(topic, broker, BROKER_SERVICE.GetOffsets, request);
+}
+
+/**
+ * Fixes a position as offsets on the brokers that are up. One that is down gets no mark, and so starts at its oldest
+ * message. Throws if one that is up does not answer.
+ */
+export async function startMarks(
+  cluster: Cluster,
+  topic: string,
+  position: StartPosition,
+  options?: RouteOptions,
+): Promise<StartMark[]> {
+  const { brokers } = await cluster.route(topic, options);
+  if (position === 'earliest') return [];
+  const at = position === 'latest' ? undefined : position;
+  const markOf = async (broker: string): Promise<StartMark> => {
+    const { queues, runId } = await readOffsets(cluster, broker, topic, at);
+    return { broker, runId, offsets: queues.map((queue) => (at ? queue.offsetAt : queue.maxOffset)) };
+  };
+  return Promise.all(brokers.filter(({ up }) => up).map(({ name }) => markOf(name)));
+}

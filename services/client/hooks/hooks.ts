@@ -1,0 +1,101 @@
+import type { Message } from '../../protocol/message';
+import type { Logger } from '../../runtime/logger';
+import { invalidOption } from '../options';
+import type { SendResult } from '../producer/outgoing-message';
+import type { ReceivedMessage } from '../received-message';
+
+/** One send. `beforeSend` and `afterSend` get the same object, so it can be the key of a `WeakMap`. */
+export interface SendContext {
+  readonly topic: string;
+  /** `beforeSend` may replace its fields. It is checked afterwards. */
+  readonly message: Message;
+  readonly transactional: boolean;
+}
+
+/** One call of a handler. All the consume hooks get the same object. */
+export interface ConsumeContext {
+  readonly group: string;
+  /** One message, unless the handler takes batches. */
+  readonly messages: readonly ReceivedMessage[];
+}
+
+export type SendOutcome = { readonly ok: true; readonly result: SendResult } | Failed;
+export type ConsumeOutcome = { readonly ok: true } | Failed;
+
+interface Failed {
+  readonly ok: false;
+  readonly error: unknown;
+}
+
+/** Code that runs around every send and every handler. Hooks are synchronous, and run on the hot path. */
+export interface Hooks {
+  /** Runs once, however often the message is resent. If it throws, the send fails with that error. */
+  beforeSend?(context: SendContext): void;
+  afterSend?(context: SendContext, outcome: SendOutcome): void;
+  /** Runs for every attempt. In a sidecar, an attempt lasts from the delivery to the application until it settles. */
+  beforeConsume?(context: ConsumeContext): void;
+  /** Must call `handler` once and return its result. It lets the handler run in an `AsyncLocalStorage` context. */
+  aroundHandler?<T>(context: ConsumeContext, handler: () => T): T;
+  afterConsume?(context: ConsumeContext, outcome: ConsumeOutcome): void;
+}
+
+export interface HookOptions {
+  /** The "before" hooks run in this order, the "after" hooks in reverse. `tracing()` makes one. */
+  readonly hooks?: readonly Hooks[];
+}
+
+/** Runs a client's hooks. Except in `beforeSend` and `aroundHandler`, one that throws is logged and changes nothing. */
+export class HookChain {
+  readonly #reversed: readonly Hooks[];
+
+  /** Undefined if there are no hooks, so that `chain?.beforeSend({ ... })` then allocates nothing. */
+  static of({ hooks }: HookOptions, logger: Logger): HookChain | undefined {
+    const list = [hooks ?? []].flat();
+    if (list.some((entry) => typeof entry !== 'object' || entry === null)) {
+      throw invalidOption('hooks', hooks, 'Give a list of objects, as in [tracing(), { beforeSend() {} }].');
+    }
+    return list.length > 0 ? new HookChain(list, logger) : undefined;
+  }
+
+  private constructor(
+    private readonly hooks: readonly Hooks[],
+    private readonly logger: Logger,
+  ) {
+    this.#reversed = hooks.toReversed();
+  }
+
+  beforeSend(context: SendContext): void {
+    for (const hook of this.hooks) hook.beforeSend?.(context);
+  }
+
+  afterSend(context: SendContext, outcome: SendOutcome): void {
+    for (const hook of this.#reversed) this.#guard('afterSend', () => hook.afterSend?.(context, outcome));
+  }
+
+  beforeConsume(context: ConsumeContext): void {
+    for (const hook of this.hooks) this.#guard('beforeConsume', () => hook.beforeConsume?.(context));
+  }
+
+  aroundHandler<T>(context: ConsumeContext, handler: () => T): T {
+    const from = (index: number): T => {
+      const hook = this.hooks[index];
+      if (!hook) return handler();
+      return hook.aroundHandler ? hook.aroundHandler(context, () => from(index + 1)) : from(index + 1);
+    };
+    return from(0);
+  }
+
+  afterConsume(context: ConsumeContext, outcome: ConsumeOutcome): void {
+    for (const hook of this.#reversed) this.#guard('afterConsume', () => hook.afterConsume?.(context, outcome));
+  }
+
+  #guard(name: keyof Hooks, run: () => unknown): void {
+    const report = (err: unknown): void => this.logger.error({ err }, `A ${name} hook failed.`);
+    try {
+      const result = run();
+      if (result instanceof Promise) result.catch(report);
+    } catch (error) {
+      report(error);
+    }
+  }
+}

@@ -1,0 +1,36 @@
+import { HoldMQError, quote } from '../protocol/errors';
+
+/** Shows what a caller passed, without showing what an object contains. */
+export function describeValue(value: unknown): string {
+  if (typeof value === 'string') return quote(value);
+  if (typeof value === 'function') return 'a function';
+  if (typeof value !== 'object' || value === null) return String(value);
+  return Array.isArray(value) ? 'an array' : 'an object';
+}
+
+export const invalidOption = (name: string, value: unknown, remedy: string): HoldMQError =>
+  new HoldMQError('INVALID_CONFIG', `The option ${name} is ${describeValue(value)}.`, remedy);
+
+interface IntegerRule {
+  readonly fallback: number;
+  /** Default 1. */
+  readonly min?: number;
+  readonly max?: number;
+}
+
+/** Digits in a string count as their number, since settings often come from `process.env`. */
+export function integerOption(name: string, value: unknown, { fallback, min = 1, max }: IntegerRule): number {
+  if (value === undefined || value === null) return fallback;
+  const number = typeof value === 'string' && /^\s*\d+\s*$/.test(value) ? Number(value) : value;
+  if (typeof number === 'number' && Number.isSafeInteger(number) && number >= min && number <= (max ?? number)) {
+    return number;
+  }
+  throw invalidOption(name, value, `Give a whole number from ${min} ${max === undefined ? 'up' : `to ${max}`}.`);
+}
+
+export function booleanOption(name: string, value: unknown, fallback: boolean): boolean {
+  if (value === undefined || value === null) return fallback;
+  if (value === true || value === 'true') return true;
+  if (value === false || value === 'false') return false;
+  throw invalidOption(name, value, 'Give true or false.');
+}

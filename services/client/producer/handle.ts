@@ -1,0 +1,35 @@
+import { HoldMQError } from '../../protocol/errors';
+import { checkName } from '../../protocol/names';
+import { describeValue } from '../options';
+
+/** What a handle says: where a scheduled or prepared message waits. It is no credential; brokers check rights. */
+export interface HandleFields {
+  readonly kind: 'scheduled' | 'transaction';
+  readonly topic: string;
+  readonly broker: string;
+  readonly deliverAtMs: number;
+  readonly messageId: string;
+}
+
+// Applications store handles, so later versions must go on reading this form. Names have no colon.
+const HANDLE = /^(scheduled|transaction):([\w.-]+):([\w.-]+):(\d{1,15}):([\w-]+)$/;
+
+export const formatHandle = ({ kind, topic, broker, deliverAtMs, messageId }: HandleFields): string =>
+  `${kind}:${topic}:${broker}:${deliverAtMs}:${Buffer.from(messageId).toString('base64url')}`;
+
+/** Throws `INVALID_HANDLE` unless it is a handle of that kind. */
+export function parseHandle(handle: unknown, kind: HandleFields['kind']): HandleFields {
+  const [, found, topic, broker, deliverAtMs, id] = HANDLE.exec(typeof handle === 'string' ? handle.trim() : '') ?? [];
+  if (found !== kind) {
+    const [what, source] = kind === 'scheduled' ? ['scheduled', 'send'] : ['transactional', 'prepare'];
+    const problem = `${describeValue(handle)} is not the handle of a ${what} message.`;
+    throw new HoldMQError('INVALID_HANDLE', problem, `Give the handle from the result of its ${source}.`);
+  }
+  return {
+    kind,
+    topic: checkName('topic', topic),
+    broker: checkName('broker', broker),
+    deliverAtMs: Number(deliverAtMs),
+    messageId: Buffer.from(id!, 'base64url').toString(),
+  };
+}

@@ -1,0 +1,116 @@
+import { types } from 'node:util';
+import { HoldMQError, quote } from '../../protocol/errors';
+import type { Message } from '../../protocol/message';
+import { parseTime } from '../cluster/start-position';
+import { describeValue } from '../options';
+
+/** What `Producer.send` takes. */
+export interface OutgoingMessage {
+  readonly topic: string;
+  /** Text is sent as UTF-8. Bytes are copied before `send` returns, so the buffer can be used again. */
+  readonly body: string | Uint8Array;
+  /** One label that consumers can filter on cheaply. */
+  readonly tag?: string;
+  /** Business keys by which an operator can find the message. */
+  readonly keys?: string | readonly string[];
+  /** For SQL filters and the application. Numbers and booleans arrive as text; undefined and null are left out. */
+  readonly properties?: Readonly<Record<string, string | number | bigint | boolean | null | undefined>>;
+  /** Messages that share one reach a group one at a time, in the order sent. */
+  readonly orderKey?: string;
+  /** Nobody receives it before then. A number is Unix milliseconds. */
+  readonly deliverAt?: Date | number;
+  /** Made up if absent. Two sends with one id are still two messages. */
+  readonly messageId?: string;
+  /** For a relay that passes on another's message: when it was made, and the W3C trace context of its send. */
+  readonly bornAtMs?: number;
+  readonly traceparent?: string;
+  readonly tracestate?: string;
+}
+
+/** A message that is on disk. */
+export interface SendResult {
+  readonly messageId: string;
+  readonly topic: string;
+  readonly broker: string;
+  readonly queueId: number;
+  /** Undefined for a scheduled or transactional message, and for one that the broker recognised as a resend. */
+  readonly offset: number | undefined;
+  /** For `cancel` if it is scheduled, or `commit` and `rollback` if it is transactional. Any producer accepts it. */
+  readonly handle: string | undefined;
+}
+
+const NO_KEYS: readonly string[] = Object.freeze([]);
+const NO_PROPERTIES: Readonly<Record<string, string>> = Object.freeze({});
+
+const wrong = (field: string, value: unknown, remedy: string): HoldMQError =>
+  new HoldMQError('INVALID_ARGUMENT', `The message's ${field} is ${describeValue(value)}.`, remedy);
+
+/** A customer's number is as good an order key as its digits. */
+function textOf(field: string, value: unknown): string {
+  if (typeof value === 'string') return value;
+  if (value === undefined || value === null) return '';
+  if (typeof value === 'bigint' || (typeof value === 'number' && Number.isFinite(value))) return String(value);
+  throw wrong(field, value, 'Give a string.');
+}
+
+function bodyOf(body: unknown): Buffer {
+  if (Buffer.isBuffer(body)) return body;
+  if (typeof body === 'string') return Buffer.from(body);
+  if (ArrayBuffer.isView(body)) return Buffer.from(body.buffer, body.byteOffset, body.byteLength);
+  if (types.isAnyArrayBuffer(body)) return Buffer.from(body);
+  throw wrong('body', body, 'Give a string or bytes. For JSON, use JSON.stringify(value).');
+}
+
+function keysOf(keys: unknown): readonly string[] {
+  if (keys === undefined || keys === null) return NO_KEYS;
+  return (Array.isArray(keys) ? keys : [keys]).map((key) => textOf('key', key)).filter((key) => key !== '');
+}
+
+function propertiesOf(properties: unknown): Readonly<Record<string, string>> {
+  if (properties === undefined || properties === null) return NO_PROPERTIES;
+  const isMap = types.isMap(properties);
+  if (typeof properties !== 'object' || (Symbol.iterator in properties && !isMap)) {
+    throw wrong('properties', properties, "Give an object, as in { region: 'eu' }.");
+  }
+  const entries: [string, string][] = [];
+  for (const [key, value] of isMap ? properties : Object.entries(properties)) {
+    if (value === undefined || value === null) continue;
+    const name = textOf('property name', key);
+    const plain = typeof value === 'string' || typeof value === 'boolean';
+    entries.push([name, plain ? String(value) : textOf(`property ${quote(name)}`, value)]);
+  }
+  return Object.fromEntries(entries);
+}
+
+/** A number below this is a delay or Unix seconds, given by mistake: as Unix milliseconds it is before 1974. */
+const EARLIEST_PLAUSIBLE_MS = 1e11;
+
+function deliveryTimeOf(deliverAt: unknown, nowMs: number): number {
+  if (deliverAt === undefined || deliverAt === null || deliverAt === 0) return 0;
+  const timeMs = parseTime(typeof deliverAt === 'number' ? Math.ceil(deliverAt) : deliverAt, nowMs)?.getTime();
+  if (timeMs !== undefined && timeMs >= EARLIEST_PLAUSIBLE_MS) return timeMs;
+  const remedy = 'Give a valid Date or Unix milliseconds, as in Date.now() + 30_000.';
+  throw wrong('deliverAt', types.isDate(deliverAt) ? String(deliverAt) : deliverAt, remedy);
+}
+
+function bornTimeOf(bornAtMs: unknown, nowMs: number): number {
+  if (bornAtMs === undefined || bornAtMs === null || bornAtMs === 0) return nowMs;
+  if (typeof bornAtMs === 'number' && Number.isSafeInteger(bornAtMs) && bornAtMs > 0) return bornAtMs;
+  throw wrong('bornAtMs', bornAtMs, 'Give Unix milliseconds, or leave it out.');
+}
+
+/** Reads what a caller passed, who may have had no compiler to check it. The id is empty if none was given. */
+export function toMessage(outgoing: OutgoingMessage, nowMs: number): Message {
+  return {
+    messageId: textOf('messageId', outgoing.messageId),
+    body: bodyOf(outgoing.body),
+    tag: textOf('tag', outgoing.tag),
+    keys: keysOf(outgoing.keys),
+    properties: propertiesOf(outgoing.properties),
+    orderKey: textOf('orderKey', outgoing.orderKey),
+    bornAtMs: bornTimeOf(outgoing.bornAtMs, nowMs),
+    deliverAtMs: deliveryTimeOf(outgoing.deliverAt, nowMs),
+    traceparent: textOf('traceparent', outgoing.traceparent),
+    tracestate: textOf('tracestate', outgoing.tracestate),
+  };
+}

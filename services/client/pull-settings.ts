@@ -1,0 +1,36 @@
+import { HoldMQError } from '../protocol/errors';
+import { LIMITS, MIB } from '../protocol/limits';
+import { integerOption } from './options';
+
+export interface PullOptions {
+  /** The most messages that one pull of one queue returns. Default 32, at most 1,024. */
+  readonly pullBatchSize?: number;
+  /** The most bytes that one pull returns, though one message always fits. Default 1 MiB, at most 4 MiB. */
+  readonly pullBatchBytes?: number;
+  /** How long the broker holds a pull that finds nothing. Default 15 s. */
+  readonly brokerSuspendMaxTimeMillis?: number;
+  /** How long to wait for the answer to a pull. Default 20 s; it must be above the hold time. */
+  readonly consumerTimeoutMillisWhenSuspend?: number;
+}
+
+export type PullSettings = Required<PullOptions>;
+
+export function resolvePullSettings(options: PullOptions): PullSettings {
+  const read = (name: keyof PullOptions, fallback: number, max?: number): number =>
+    integerOption(name, options[name], { fallback, max });
+  const holdMs = read('brokerSuspendMaxTimeMillis', 15_000, LIMITS.holdMs);
+  const timeoutMs = read('consumerTimeoutMillisWhenSuspend', 20_000);
+  if (timeoutMs <= holdMs) {
+    throw new HoldMQError(
+      'INVALID_CONFIG',
+      `consumerTimeoutMillisWhenSuspend (${timeoutMs}) is not above brokerSuspendMaxTimeMillis (${holdMs}).`,
+      `Every held pull would time out. Raise it, for example to ${holdMs + 5000}.`,
+    );
+  }
+  return {
+    pullBatchSize: read('pullBatchSize', 32, LIMITS.pullBatchSize),
+    pullBatchBytes: read('pullBatchBytes', MIB, LIMITS.pullBytes),
+    brokerSuspendMaxTimeMillis: holdMs,
+    consumerTimeoutMillisWhenSuspend: timeoutMs,
+  };
+}
