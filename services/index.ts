@@ -5,3 +5,7 @@ export type { OutgoingMessage, SendResult } from './client/producer/outgoing-mes
 export type { MessageQueue, ReceivedMessage } from './client/received-message';
 export { HoldMQError, type ErrorCode } from './protocol/errors';
 export type { Logger } from './runtime/logger';
+export { Producer, type PrepareOptions, type PrepareResult } from './client/producer/producer';
+export type { ProducerOptions } from './client/producer/settings';
+export type { TransactionChecker, TransactionDecision, TransactionWatch } from './client/producer/transaction-watch';
+export type { Message } from './protocol/message';

@@ -13,7 +13,7 @@ const UNREACHABLE_REMEDY =
   'That is the address which the broker advertises. If the broker runs but cannot be reached there from here, ' +
   'change its --advertise (HOLDMQ_ADVERTISE), or connect through a sidecar.';
 
-export const brokerIsDown = (name: string): HoldMQError =>
+const brokerIsDown = (name: string): HoldMQError =>
   new HoldMQError('NO_BROKER', `Broker ${quote(name)} is down.`, 'Start it. See: holdmq cluster status');
 
 /** Where each broker is, and one channel to it. */
@@ -31,6 +31,17 @@ export class BrokerDirectory {
     const entry = this.#entries.get(name);
     if (!entry) throw brokerIsDown(name);
     return entry.channel;
+  }
+
+  /** The error for a broker that has given no answer at all. */
+  silenceOf(name: string): HoldMQError {
+    const address = this.#entries.get(name)?.address;
+    if (address === undefined) return brokerIsDown(name);
+    return new HoldMQError(
+      'TIMEOUT',
+      `No answer in time from broker ${quote(name)} at ${address}.`,
+      UNREACHABLE_REMEDY,
+    );
   }
 
   /** Calls back when the broker has a new channel, which is the moment to dial again. Returns how to stop. */

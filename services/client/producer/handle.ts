@@ -7,28 +7,32 @@ export interface HandleFields {
   readonly kind: 'scheduled' | 'transaction';
   readonly topic: string;
   readonly broker: string;
+  /** Brokers that may have a copy from before a failover. */
+  readonly strayBrokers: readonly string[];
   readonly deliverAtMs: number;
   readonly messageId: string;
 }
 
-// Applications store handles, so later versions must go on reading this form. Names have no colon.
-const HANDLE = /^(scheduled|transaction):([\w.-]+):([\w.-]+):(\d{1,15}):([\w-]+)$/;
+// Applications store handles, so later versions must go on reading this form. Names have no colon or comma.
+const HANDLE = /^(scheduled|transaction):([\w.-]+):([\w.,-]+):(\d{1,15}):([\w-]+)$/;
 
-export const formatHandle = ({ kind, topic, broker, deliverAtMs, messageId }: HandleFields): string =>
-  `${kind}:${topic}:${broker}:${deliverAtMs}:${Buffer.from(messageId).toString('base64url')}`;
+export const formatHandle = ({ kind, topic, broker, strayBrokers, deliverAtMs, messageId }: HandleFields): string =>
+  `${kind}:${topic}:${[broker, ...strayBrokers].join()}:${deliverAtMs}:${Buffer.from(messageId).toString('base64url')}`;
 
 /** Throws `INVALID_HANDLE` unless it is a handle of that kind. */
 export function parseHandle(handle: unknown, kind: HandleFields['kind']): HandleFields {
-  const [, found, topic, broker, deliverAtMs, id] = HANDLE.exec(typeof handle === 'string' ? handle.trim() : '') ?? [];
+  const [, found, topic, names, deliverAtMs, id] = HANDLE.exec(typeof handle === 'string' ? handle.trim() : '') ?? [];
   if (found !== kind) {
     const [what, source] = kind === 'scheduled' ? ['scheduled', 'send'] : ['transactional', 'prepare'];
     const problem = `${describeValue(handle)} is not the handle of a ${what} message.`;
     throw new HoldMQError('INVALID_HANDLE', problem, `Give the handle from the result of its ${source}.`);
   }
+  const [broker, ...strayBrokers] = names!.split(',').map((name) => checkName('broker', name));
   return {
     kind,
     topic: checkName('topic', topic),
-    broker: checkName('broker', broker),
+    broker: broker!,
+    strayBrokers,
     deliverAtMs: Number(deliverAtMs),
     messageId: Buffer.from(id!, 'base64url').toString(),
   };

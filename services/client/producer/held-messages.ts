@@ -1,0 +1,45 @@
+import { HoldMQError } from '../../protocol/errors';
+import { BROKER_SERVICE } from '../../protocol/services';
+import type { Cluster } from '../cluster/cluster';
+import { parseHandle } from './handle';
+
+/** A stray copy of a prepared message is no reason to keep its committer waiting. */
+const STRAY_TIMEOUT_MS = 1000;
+
+/** A failover may have left no copy behind after all. */
+function unlessAbsent(error: unknown): void {
+  const absent = error instanceof HoldMQError && ['MESSAGE_NOT_FOUND', 'BROKER_NOT_FOUND'].includes(error.code);
+  if (!absent) throw error;
+}
+
+/** Succeeds only if no copy of the message can still be delivered. */
+export async function cancelScheduled(cluster: Cluster, handle: string, timeoutMs: number): Promise<void> {
+  const { topic, broker, strayBrokers, messageId, deliverAtMs } = parseHandle(handle, 'scheduled');
+  const cancelAt = (name: string): Promise<unknown> =>
+    cluster.callBroker(topic, name, BROKER_SERVICE.CancelScheduled, { topic, messageId, deliverAtMs }, timeoutMs);
+  await Promise.all([cancelAt(broker), ...strayBrokers.map((stray) => cancelAt(stray).catch(unlessAbsent))]);
+}
+
+/** Decides the confirmed copy, then discards any other. One that cannot be reached is left to the check-back. */
+export async function endTransaction(
+  cluster: Cluster,
+  handle: string,
+  commit: boolean,
+  timeoutMs: number,
+): Promise<void> {
+  const { topic, broker, strayBrokers, messageId } = parseHandle(handle, 'transaction');
+  const { EndTransaction } = BROKER_SERVICE;
+  await cluster.callBroker(topic, broker, EndTransaction, { topic, messageId, commit }, timeoutMs);
+  const discardAt = (stray: string): Promise<unknown> =>
+    cluster
+      .callBroker(topic, stray, EndTransaction, { topic, messageId, commit: false }, STRAY_TIMEOUT_MS)
+      .catch(unlessAbsent)
+      .catch((err: unknown) => {
+        const fields = { err, topic, broker: stray, messageId };
+        cluster.environment.logger.warn(
+          fields,
+          'A broker may still hold a copy of a prepared message; it will ask about it.',
+        );
+      });
+  await Promise.all(strayBrokers.map(discardAt));
+}

@@ -1,0 +1,181 @@
+import { HoldMQError } from '../../protocol/errors';
+import { checkMessage, type Message } from '../../protocol/message';
+import { encodeMessage } from '../../protocol/message-codec';
+import { checkName } from '../../protocol/names';
+import { finishesWithin } from '../../runtime/clock';
+import { useCluster, type Cluster } from '../cluster/cluster';
+import { HookChain } from '../hooks/hooks';
+import { describeValue, integerOption } from '../options';
+import { Dispatcher } from './dispatcher';
+import { cancelScheduled, endTransaction } from './held-messages';
+import { toMessage, type OutgoingMessage, type SendResult } from './outgoing-message';
+import { producerClosed } from './send-failures';
+import { PendingSend } from './send-queue';
+import { resolveProducerSettings, type ProducerOptions } from './settings';
+import { CheckBack, type TransactionChecker, type TransactionWatch } from './transaction-watch';
+
+export interface PrepareOptions {
+  /** How long the broker waits for a decision before it asks for one. Default 6 s. */
+  readonly checkAfterMs?: number;
+}
+
+/** A message that is on disk, and hidden until it is committed. */
+export interface PrepareResult extends SendResult {
+  readonly handle: string;
+}
+
+const LONGEST_CHECK_AFTER_MS = 2 ** 32 - 1;
+
+/** Sends messages to any topic. It connects on first use and batches concurrent sends, so one per process is enough. */
+export class Producer {
+  readonly #cluster: Cluster;
+  readonly #release: () => void;
+  readonly #dispatcher: Dispatcher;
+  readonly #hooks: HookChain | undefined;
+  readonly #watches = new Set<TransactionWatch>();
+  /** Commits, rollbacks and cancellations under way. */
+  readonly #requests = new Set<Promise<void>>();
+  readonly #idPrefix: string;
+  #idCount = 0;
+  #closing: Promise<void> | undefined;
+
+  constructor(options: ProducerOptions) {
+    ({ cluster: this.#cluster, release: this.#release } = useCluster(options));
+    const { logger, random } = this.#cluster.environment;
+    this.#dispatcher = new Dispatcher(this.#cluster, resolveProducerSettings(options));
+    this.#hooks = HookChain.of(options, logger);
+    this.#idPrefix = random.id();
+  }
+
+  /** Resolves once the message is on a broker's disk. Sends with one `orderKey` are stored in the order of the calls. */
+  send(message: OutgoingMessage): Promise<SendResult> {
+    return this.#send(message, undefined);
+  }
+
+  /** Waits while the producer's buffer is full. Await it between sends that you do not await, to keep memory flat. */
+  ready(): Promise<void> {
+    return this.#dispatcher.ready();
+  }
+
+  /** Withdraws a scheduled message that is not yet due. */
+  cancel(handle: string): Promise<void> {
+    return this.#request((timeoutMs) => cancelScheduled(this.#cluster, handle, timeoutMs));
+  }
+
+  /** Stores a message that nobody receives until `commit`. */
+  async prepare(message: OutgoingMessage, options?: PrepareOptions): Promise<PrepareResult> {
+    const rule = { fallback: 0, min: 0, max: LONGEST_CHECK_AFTER_MS };
+    return (await this.#send(message, integerOption('checkAfterMs', options?.checkAfterMs, rule))) as PrepareResult;
+  }
+
+  /** Delivers a prepared message, once, however often it is called. */
+  commit(handle: string): Promise<void> {
+    return this.#decide(handle, true);
+  }
+
+  /** Discards a prepared message. */
+  rollback(handle: string): Promise<void> {
+    return this.#decide(handle, false);
+  }
+
+  /** Decides the topic's prepared messages that are overdue, whoever prepared them, until it is stopped or closed. */
+  checkTransactions(topic: string, checker: TransactionChecker): TransactionWatch {
+    if (this.#closing) throw producerClosed();
+    if (typeof checker !== 'function') {
+      const remedy = 'Give a function that returns "commit", "rollback" or "unknown".';
+      throw new HoldMQError('INVALID_ARGUMENT', `The checker is ${describeValue(checker)}.`, remedy);
+    }
+    const decide = (handle: string, commit: boolean): Promise<void> => this.#decide(handle, commit);
+    const watch = new CheckBack(this.#cluster, checkName('topic', topic), checker, decide);
+    const forget = (): void => void this.#watches.delete(watch);
+    this.#watches.add(watch);
+    watch.done.then(forget, forget);
+    return watch;
+  }
+
+  /** Takes nothing new, and waits until all that it has taken succeeds or fails. After `timeoutMs` the rest fail. */
+  async close(options?: { readonly timeoutMs?: number }): Promise<void> {
+    const timeoutMs = integerOption('timeoutMs', options?.timeoutMs, { fallback: Number.MAX_SAFE_INTEGER, min: 0 });
+    await (this.#closing ??= this.#close(timeoutMs));
+  }
+
+  async #close(timeoutMs: number): Promise<void> {
+    for (const watch of this.#watches) watch.stop();
+    const work = Promise.allSettled([this.#dispatcher.drained(), ...this.#requests]);
+    await finishesWithin(this.#cluster.environment.clock, timeoutMs, work);
+    const problem = 'The producer was closed before the message was confirmed. It may have been stored all the same.';
+    this.#dispatcher.stop(new HoldMQError('CLOSED', problem, 'Give close() more time.'));
+    this.#release();
+  }
+
+  #send(outgoing: OutgoingMessage, checkAfterMs: number | undefined): Promise<SendResult> {
+    if (this.#hooks) return this.#sendWithHooks(this.#hooks, outgoing, checkAfterMs);
+    // What the executor throws rejects the promise. An async function would cost a second promise for every message.
+    return new Promise((resolve, reject) => {
+      const nowMs = this.#cluster.environment.clock.nowMs();
+      const message = this.#read(outgoing, nowMs);
+      this.#enqueue(outgoing.topic, message, nowMs, checkAfterMs, resolve, reject);
+    });
+  }
+
+  async #sendWithHooks(
+    hooks: HookChain,
+    outgoing: OutgoingMessage,
+    checkAfterMs: number | undefined,
+  ): Promise<SendResult> {
+    const nowMs = this.#cluster.environment.clock.nowMs();
+    const message = this.#read(outgoing, nowMs);
+    const context = { topic: checkName('topic', outgoing.topic), message, transactional: checkAfterMs !== undefined };
+    try {
+      hooks.beforeSend(context);
+      const changed = toMessage({ ...message, topic: context.topic, deliverAt: message.deliverAtMs }, nowMs);
+      const result = await new Promise<SendResult>((resolve, reject) =>
+        this.#enqueue(context.topic, changed, nowMs, checkAfterMs, resolve, reject),
+      );
+      hooks.afterSend(context, { ok: true, result });
+      return result;
+    } catch (error) {
+      hooks.afterSend(context, { ok: false, error });
+      throw error;
+    }
+  }
+
+  #read(outgoing: OutgoingMessage, nowMs: number): Message {
+    if (this.#closing) throw producerClosed();
+    if (typeof outgoing !== 'object' || outgoing === null || Array.isArray(outgoing)) {
+      const remedy = "Give one object, as in send({ topic: 'orders', body: 'text' }). Concurrent sends are batched.";
+      throw new HoldMQError('INVALID_ARGUMENT', `The message is ${describeValue(outgoing)}.`, remedy);
+    }
+    const message = toMessage(outgoing, nowMs);
+    message.messageId ||= this.#idPrefix + (this.#idCount++).toString(16).padStart(12, '0');
+    return message;
+  }
+
+  #enqueue(
+    topic: string,
+    message: Message,
+    nowMs: number,
+    checkAfterMs: number | undefined,
+    resolve: (result: SendResult) => void,
+    reject: (error: HoldMQError) => void,
+  ): void {
+    checkMessage(message, nowMs, checkAfterMs !== undefined);
+    const sentAtMs = this.#dispatcher.ticker.nowMs();
+    this.#dispatcher.add(
+      topic,
+      new PendingSend(message, encodeMessage(message), checkAfterMs, sentAtMs, resolve, reject),
+    );
+  }
+
+  #decide(handle: string, commit: boolean): Promise<void> {
+    return this.#request((timeoutMs) => endTransaction(this.#cluster, handle, commit, timeoutMs));
+  }
+
+  async #request(start: (timeoutMs: number) => Promise<void>): Promise<void> {
+    if (this.#closing) throw producerClosed();
+    // Like a keyed send, it can only go to one broker.
+    const request = start(this.#dispatcher.settings.orderedSendTimeoutMs);
+    this.#requests.add(request);
+    await request.finally(() => this.#requests.delete(request));
+  }
+}
