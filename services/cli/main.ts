@@ -2,12 +2,14 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command } from 'commander';
+import { addNamesrvCommand } from './commands/namesrv';
 import { addEnvironmentTwins } from './environment-twins';
 import { isBrokenPipe, reportFailure } from './terminal';
 
 /** Each adds its commands, and loads the code behind them only when one runs, so that every command starts quickly. */
 const COMMANDS: ((program: Command) => void)[] = [
   // In the order of the help.
+  addNamesrvCommand,
 ];
 
 const manifest = readFileSync(join(__dirname, '..', '..', 'package.json'), 'utf8');

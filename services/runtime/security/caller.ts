@@ -40,6 +40,13 @@ export class Caller {
       this.#deny(`${right === 'any' ? '' : `${right} `}right on ${kind} ${quote(name)}`);
   }
 
+  /** For what is not about any one topic or group, such as the list of brokers. */
+  requireSomeRight(): void {
+    const { topics, groups } = this.rights;
+    const onNames = [...Object.values(topics), ...Object.values(groups)].some((rights) => rights.length > 0);
+    if (!onNames && !this.hasClusterRight('admin')) this.#deny('right on any topic or group');
+  }
+
   hasClusterRight(right: ClusterRight): boolean {
     return this.rights.cluster.includes(right);
   }

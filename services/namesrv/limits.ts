@@ -1,0 +1,34 @@
+import { HoldMQError } from '../protocol/errors';
+import { LIMITS, MIB } from '../protocol/limits';
+
+/** docs/limits.md states these for users. */
+export const NAMESRV_LIMITS = {
+  /** A broker sends all specs in one frame. */
+  specBytes: LIMITS.frameBytes - MIB,
+  brokers: 256,
+  orderSlots: 1024,
+  retentionMs: 100 * 366 * 24 * 3_600_000,
+  subscriptionsPerGroup: 1024,
+  membersPerGroup: 1024,
+  /** A member with its subscriptions. */
+  memberBytes: 256 * 1024,
+  /** All of a group's members, which travel in one frame. */
+  groupMemberBytes: 8 * MIB,
+  /** An id, a label or an address. */
+  labelCharacters: 512,
+  retryAttempts: 1_000_000,
+  retryDelays: 256,
+  /** Route watches and memberships on one replica, each. */
+  streams: 100_000,
+  waitingChanges: 10_000,
+} as const;
+
+export function checkRange(what: string, value: number, lowest: number, highest: number): number {
+  if (value >= lowest && value <= highest) return value;
+  throw new HoldMQError('INVALID_ARGUMENT', `${what} is ${value}.`, `It must be from ${lowest} to ${highest}.`);
+}
+
+export function checkLabel(what: string, text: string, shortest = 1): string {
+  checkRange(`The length of ${what}`, text.length, shortest, NAMESRV_LIMITS.labelCharacters);
+  return text;
+}

@@ -1,0 +1,42 @@
+import { metrics, type BatchObservableCallback, type ObservableGauge } from '@opentelemetry/api';
+import { ANYONE } from '../runtime/security/caller';
+import { describeCluster } from './call-handlers';
+import type { Replica } from './replica';
+import { membersByGroup } from './state/state';
+
+const PROBLEM_CODES = ['CONFLICT', 'BROKER_TWIN', 'BROKER_QUARANTINED'];
+
+/** Returns the function that stops it. */
+export function observeReplica(replica: Replica): () => void {
+  const meter = metrics.getMeter('holdmq');
+  const gauge = (name: string, description: string): ObservableGauge =>
+    meter.createObservableGauge(`holdmq.namesrv.${name}`, { description });
+  const gauges = {
+    registryUp: gauge('registry_up', '1 while this replica can use the registry'),
+    brokerUp: gauge('broker_up', '1 while the broker is registered'),
+    brokerWritable: gauge('broker_writable', '1 while the broker takes sends without an order key'),
+    topics: gauge('topics', 'Topics in the cluster'),
+    members: gauge('group_members', 'Members of the group'),
+    problems: gauge('problems', 'Things that need an operator'),
+    watches: gauge('route_watches', 'Route watches open on this replica'),
+  };
+  const observe: BatchObservableCallback = (result) => {
+    const state = replica.catalog.read();
+    result.observe(gauges.registryUp, Number(replica.catalog.isLoaded && !state.offline));
+    result.observe(gauges.watches, replica.routes.size);
+    if (!replica.catalog.isLoaded) return;
+    const { brokers, topics, groups, problems } = describeCluster(state, ANYONE);
+    const members = membersByGroup(state);
+    result.observe(gauges.topics, topics.length);
+    for (const { name } of groups) result.observe(gauges.members, members.get(name)?.length ?? 0, { group: name });
+    for (const { name: broker, up, writable } of brokers.filter(({ state }) => state !== 'BROKER_STATE_RETIRED')) {
+      result.observe(gauges.brokerUp, Number(up), { broker });
+      result.observe(gauges.brokerWritable, Number(writable), { broker });
+    }
+    for (const code of PROBLEM_CODES) {
+      result.observe(gauges.problems, problems.filter((problem) => problem.code === code).length, { code });
+    }
+  };
+  meter.addBatchObservableCallback(observe, Object.values(gauges));
+  return () => meter.removeBatchObservableCallback(observe, Object.values(gauges));
+}

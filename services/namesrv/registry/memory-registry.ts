@@ -1,0 +1,46 @@
+import type { Environment } from '../../runtime/environment';
+import type { Entries, Exchange, Registry } from './registry';
+
+/** A registry that lives and dies with its process. Its one user is never behind, so it keeps no log of changes. */
+export class MemoryRegistry implements Registry {
+  readonly #entries = new Map<string, string>();
+  readonly #listeners: ((cursor: string) => void)[] = [];
+  readonly #epoch: string;
+  readonly #bornAtMs: number;
+  #cursor: string;
+
+  constructor(private readonly environment: Environment) {
+    this.#cursor = this.#epoch = environment.random.id();
+    this.#bornAtMs = environment.clock.monotonicMs();
+  }
+
+  exchange(cursor: string, changes: Entries): Promise<Exchange> {
+    const accepted = cursor === this.#cursor;
+    if (accepted && changes.size > 0) this.#write(changes);
+    return Promise.resolve({
+      epoch: this.#epoch,
+      ageMs: this.environment.clock.monotonicMs() - this.#bornAtMs,
+      cursor: this.#cursor,
+      accepted,
+      missed: new Map(accepted ? [] : this.#entries),
+      whole: !accepted,
+    });
+  }
+
+  onChange(listener: (cursor: string) => void): void {
+    this.#listeners.push(listener);
+  }
+
+  close(): void {
+    this.#listeners.length = 0;
+  }
+
+  #write(changes: Entries): void {
+    for (const [key, value] of changes) {
+      if (value === undefined) this.#entries.delete(key);
+      else this.#entries.set(key, value);
+    }
+    this.#cursor = this.environment.random.id();
+    for (const listener of this.#listeners) listener(this.#cursor);
+  }
+}

@@ -1,0 +1,117 @@
+import { HoldMQError, quote } from '../../protocol/errors';
+import type { BrokerSpec, BrokerState, BrokerStatus } from '../../protocol/generated/wire';
+import { TIMING } from '../../protocol/timing';
+import { checkRange, NAMESRV_LIMITS } from '../limits';
+import type { Registration, State } from '../state/state';
+import { firstBrokerVersion, nextVersion } from '../state/versions';
+import { moveOrderKeysOff } from './topics';
+
+function save(state: State, spec: BrokerSpec, change: Partial<BrokerSpec>): BrokerSpec {
+  const saved = { ...spec, reason: '', ...change, version: nextVersion(spec.version, state.nowMs) };
+  state.brokers.set(spec.name, saved);
+  return saved;
+}
+
+/** Whether `next` carries on the store's history from where `last` had got to. */
+const continues = (last: BrokerStatus, next: BrokerStatus): boolean =>
+  next.runId === last.runId || (next.runNumber > last.runNumber && next.logPosition >= last.logPosition);
+
+const twinError = (holder: Registration, address: string): HoldMQError =>
+  new HoldMQError(
+    'BROKER_TWIN',
+    `Two brokers have the name ${quote(holder.status.name)}: the one at ${holder.status.address} is in use, and the one at ${address} is refused.`,
+    'Give each broker a --name and a data directory of its own.',
+  );
+
+/** Refuses a broker whose name is in use, unless it is the same one restarted, or has the store that the name belongs to. */
+export function refuseTwin(state: State, status: BrokerStatus): HoldMQError | undefined {
+  const { name, address, storeId } = status;
+  const holder = state.registrations.get(name);
+  if (!holder?.up) return undefined;
+  const rightful =
+    storeId === holder.status.storeId ? continues(holder.status, status) : storeId === state.brokers.get(name)?.storeId;
+  if (rightful) return undefined;
+  const noted = state.nowMs - (state.twins.get(name)?.seenAtMs ?? 0) < TIMING.heartbeatMs;
+  if (!noted) state.twins.set(name, { address, seenAtMs: state.nowMs });
+  return twinError(holder, address);
+}
+
+/** Makes the record of a new broker, and quarantines one that has lost messages. Returns the reason, if it does. */
+export function examineVolume(state: State, status: BrokerStatus): string | undefined {
+  const { name, storeId } = status;
+  const spec = state.brokers.get(name);
+  const last = state.registrations.get(name)?.status;
+  if (!spec) {
+    checkRange('The number of brokers', state.brokers.values().length + 1, 1, NAMESRV_LIMITS.brokers);
+    const version = firstBrokerVersion(state.nowMs);
+    state.brokers.set(name, { name, version, storeId, state: 'BROKER_STATE_ACTIVE', reason: '' });
+    return undefined;
+  }
+  if (spec.state === 'BROKER_STATE_QUARANTINED') return undefined;
+  if (spec.state === 'BROKER_STATE_RETIRED') {
+    // Nothing was left on the old volume, so a new one under its name is simply a new broker.
+    if (storeId !== spec.storeId) save(state, spec, { storeId, state: 'BROKER_STATE_ACTIVE' });
+    return undefined;
+  }
+  let reason: string | undefined;
+  if (storeId !== spec.storeId) {
+    reason = `It came back with an empty or foreign volume (store ${storeId}, not ${spec.storeId}).`;
+  } else if (last?.storeId === storeId && !continues(last, status)) {
+    reason =
+      `It came back with an older copy of its volume (run ${status.runNumber} at log position ${status.logPosition}, ` +
+      `after run ${last.runNumber} had reached ${last.logPosition}).`;
+  }
+  if (reason) save(state, spec, { state: 'BROKER_STATE_QUARANTINED', reason });
+  return reason;
+}
+
+const quarantineError = ({ name, reason }: BrokerSpec): HoldMQError =>
+  new HoldMQError(
+    'BROKER_QUARANTINED',
+    `Broker ${quote(name)} is quarantined. ${reason}`,
+    `Put the right volume back if you can. Then, or to accept the loss, run: holdmq broker accept ${name}`,
+  );
+
+export function setBrokerState(state: State, name: string, wanted: BrokerState): BrokerSpec {
+  const spec = state.brokers.get(name);
+  if (!spec) {
+    throw new HoldMQError('BROKER_NOT_FOUND', `Broker ${quote(name)} does not exist.`, 'See: holdmq cluster status');
+  }
+  if (!['ACTIVE', 'DRAINING', 'SEALED', 'RETIRED'].some((allowed) => wanted === `BROKER_STATE_${allowed}`)) {
+    const problem = `A broker cannot be put in the state ${wanted}.`;
+    throw new HoldMQError('INVALID_ARGUMENT', problem, 'Choose active, draining, sealed or retired.');
+  }
+  if (wanted === spec.state) return spec;
+  if (spec.state === 'BROKER_STATE_QUARANTINED') {
+    if (wanted !== 'BROKER_STATE_ACTIVE') {
+      const { problem, remedy } = quarantineError(spec);
+      throw new HoldMQError('CONFLICT', problem, remedy);
+    }
+    return save(state, spec, { state: wanted, storeId: state.registrations.get(name)?.status.storeId ?? spec.storeId });
+  }
+  if (spec.state === 'BROKER_STATE_RETIRED' && wanted !== 'BROKER_STATE_ACTIVE') {
+    const remedy = `To use it again, run: holdmq broker resume ${name}`;
+    throw new HoldMQError('CONFLICT', `Broker ${quote(name)} is retired.`, remedy);
+  }
+  if (wanted === 'BROKER_STATE_RETIRED' && spec.state !== 'BROKER_STATE_SEALED') {
+    const problem = `Broker ${quote(name)} is not sealed, so it may still be taking messages.`;
+    throw new HoldMQError('CONFLICT', problem, `Run: holdmq broker retire ${name}`);
+  }
+  const saved = save(state, spec, { state: wanted });
+  if (wanted === 'BROKER_STATE_RETIRED') moveOrderKeysOff(state, name);
+  return saved;
+}
+
+/** A refused twin keeps asking, so one that has not for a while is gone. */
+export function forgetQuietTwins({ twins, nowMs }: State): void {
+  for (const [name, { seenAtMs }] of twins.entries()) if (nowMs - seenAtMs > TIMING.silenceMs) twins.delete(name);
+}
+
+export function brokerProblems({ brokers, twins, registrations }: State): HoldMQError[] {
+  const quarantined = brokers.values().filter(({ state }) => state === 'BROKER_STATE_QUARANTINED');
+  const twinned = twins.entries().flatMap(([name, { address }]) => {
+    const holder = registrations.get(name);
+    return holder?.up && holder.status.address !== address ? [twinError(holder, address)] : [];
+  });
+  return [...quarantined.map(quarantineError), ...twinned];
+}

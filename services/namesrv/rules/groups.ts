@@ -1,0 +1,173 @@
+import { groupNotFound, HoldMQError, quote, topicNotFound } from '../../protocol/errors';
+import { normalizeFilter, sameFilter } from '../../protocol/filter/filter';
+import type {
+  EnsureSubscriptionRequest,
+  GroupSpec,
+  ResetGroupRequest,
+  RetryPolicy,
+  StartMark,
+  Subscription,
+  UpdateGroupRequest,
+} from '../../protocol/generated/wire';
+import { LIMITS } from '../../protocol/limits';
+import { checkName, groupOfDeadLetterTopic } from '../../protocol/names';
+import { deadLetterSpec } from '../../protocol/specs';
+import type { Random } from '../../runtime/random';
+import { checkLabel, checkRange, NAMESRV_LIMITS } from '../limits';
+import { MARK, membersByGroup, type Membership, type State } from '../state/state';
+import { checkRoomForSpecs, findReadableTopic, GROUPS } from './named-specs';
+
+/** What a new group is made from. */
+export interface GroupDefaults {
+  readonly retry: RetryPolicy;
+  readonly random: Random;
+}
+
+/** The fields that are set in `given` replace those of `policy`. */
+export function overrideRetry(policy: RetryPolicy, given: Partial<RetryPolicy> | null | undefined): RetryPolicy {
+  const maxAttempts = given?.maxAttempts || policy.maxAttempts;
+  const delaysMs = given?.delaysMs?.length ? given.delaysMs : policy.delaysMs;
+  checkRange('The number of attempts', maxAttempts, 1, NAMESRV_LIMITS.retryAttempts);
+  checkRange('The number of retry delays', delaysMs.length, 1, NAMESRV_LIMITS.retryDelays);
+  for (const delayMs of delaysMs) checkRange('A retry delay, in ms,', delayMs, 0, LIMITS.delayMs);
+  return { maxAttempts, delaysMs };
+}
+
+function checkStart(start: StartMark[]): StartMark[] {
+  checkRange('The number of start marks', start.length, 0, NAMESRV_LIMITS.brokers);
+  for (const { broker, runId, offsets } of start) {
+    checkName('broker', broker);
+    checkLabel('a run id', runId, 0);
+    checkRange('The number of offsets in a start mark', offsets.length, 0, LIMITS.queuesPerTopic);
+    for (const offset of offsets) checkRange('An offset', offset, 0, Number.MAX_SAFE_INTEGER);
+  }
+  return start;
+}
+
+const newGroup = (name: string, broadcast: boolean, { retry, random }: GroupDefaults): GroupSpec => ({
+  name,
+  id: random.id(),
+  version: 0,
+  deleted: false,
+  broadcast,
+  paused: false,
+  retry,
+  pullBatchSize: 0,
+  subscriptions: [],
+  lastGeneration: 0,
+});
+
+function checkMode({ name, broadcast }: GroupSpec, wanted: boolean | undefined): void {
+  if (wanted === undefined || wanted === broadcast) return;
+  const mode = broadcast ? 'broadcasts to its members' : 'shares its messages among its members';
+  throw new HoldMQError('CONFLICT', `Group ${quote(name)} ${mode}, which cannot change.`, 'Use another group.');
+}
+
+/** Adds or replaces a subscription under a generation that the group has never had, so that every broker acts on it. */
+function startingAnew(group: GroupSpec, subscription: Omit<Subscription, 'generation'>): GroupSpec {
+  const generation = group.lastGeneration + 1;
+  const others = group.subscriptions.filter(({ topic }) => topic !== subscription.topic);
+  checkRange('The number of topics in a group', others.length + 1, 1, NAMESRV_LIMITS.subscriptionsPerGroup);
+  return { ...group, lastGeneration: generation, subscriptions: [...others, { ...subscription, generation }] };
+}
+
+export function ensureSubscription(
+  state: State,
+  request: EnsureSubscriptionRequest,
+  defaults: GroupDefaults,
+): GroupSpec {
+  const [filter, start] = [normalizeFilter(request.filter), checkStart(request.start)];
+  const topic = findReadableTopic(state, request.topic);
+  const owner = groupOfDeadLetterTopic(request.topic);
+  if (!topic) throw owner === undefined ? topicNotFound(request.topic) : groupNotFound(owner);
+  if (owner === request.group) {
+    const problem = `Group ${quote(owner)} cannot read its own dead letters: what fails would go round for ever.`;
+    throw new HoldMQError('INVALID_ARGUMENT', problem, `Use another group, or run: holdmq dlq redrive ${owner}`);
+  }
+  let group = GROUPS.find(state, request.group) ?? newGroup(request.group, request.broadcast, defaults);
+  checkMode(group, request.broadcast);
+  if (!group.subscriptions.some(({ topicId }) => topicId === topic.id)) {
+    group = startingAnew(group, { topic: topic.name, topicId: topic.id, filter, start });
+  }
+  group = GROUPS.save(state, { ...group, retry: overrideRetry(group.retry ?? defaults.retry, request.retry) });
+  checkRoomForSpecs(state);
+  return group;
+}
+
+export function updateGroup(state: State, request: UpdateGroupRequest, defaults: GroupDefaults): GroupSpec {
+  const { group: name, unsubscribe } = request;
+  const group = request.create
+    ? (GROUPS.find(state, name) ?? newGroup(name, request.broadcast ?? false, defaults))
+    : GROUPS.get(state, name);
+  checkMode(group, request.broadcast);
+  const { paused = group.paused, pullBatchSize = group.pullBatchSize } = request;
+  const leaving = new Set(unsubscribe);
+  const wanted = membersOf(state, name).flatMap(({ reliesOn }) => reliesOn);
+  const inUse = wanted.find(({ topic }) => leaving.has(topic));
+  if (inUse) {
+    const problem = `Members of group ${quote(name)} are reading ${quote(inUse.topic)}.`;
+    throw new HoldMQError('CONFLICT', problem, `Stop them first. See: holdmq group members ${name}`);
+  }
+  const saved = GROUPS.save(state, {
+    ...group,
+    paused,
+    pullBatchSize: checkRange('The pull batch size', pullBatchSize, 0, LIMITS.pullBatchSize),
+    retry: overrideRetry(group.retry ?? defaults.retry, request.retry),
+    subscriptions: group.subscriptions.filter(({ topic }) => !leaving.has(topic)),
+  });
+  checkRoomForSpecs(state);
+  return saved;
+}
+
+export function resetGroup(state: State, { group: name, topic, start }: ResetGroupRequest): GroupSpec {
+  const group = GROUPS.get(state, name);
+  const subscription = group.subscriptions.find((candidate) => candidate.topic === topic);
+  if (!subscription) {
+    const problem = `Group ${quote(name)} does not read ${quote(topic)}.`;
+    throw new HoldMQError('TOPIC_NOT_FOUND', problem, `See: holdmq group progress ${name}`);
+  }
+  const saved = GROUPS.save(state, startingAnew(group, { ...subscription, start: checkStart(start) }));
+  checkRoomForSpecs(state);
+  return saved;
+}
+
+export function deleteGroup(state: State, name: string, id: string): void {
+  const group = GROUPS.get(state, name, id);
+  const members = membersOf(state, name).length;
+  if (members > 0) {
+    const problem = `Group ${quote(name)} has ${members} ${members === 1 ? 'member' : 'members'}.`;
+    throw new HoldMQError('CONFLICT', problem, `Stop them first. See: holdmq group members ${name}`);
+  }
+  GROUPS.save(state, { ...group, deleted: true, retry: null, subscriptions: [] });
+  dropSubscriptionsTo(state, deadLetterSpec(group).id);
+}
+
+export function dropSubscriptionsTo(state: State, topicId: string): void {
+  for (const group of GROUPS.live(state)) {
+    const subscriptions = group.subscriptions.filter((subscription) => subscription.topicId !== topicId);
+    if (subscriptions.length < group.subscriptions.length) GROUPS.save(state, { ...group, subscriptions });
+  }
+}
+
+export const membersOf = (state: State, group: string): Membership[] => membersByGroup(state).get(group) ?? [];
+
+/** Where no member relies on the filter in force any more, the filter of the member that has waited longest takes over. */
+export function takeOverFilters(state: State): void {
+  // The members with the old filter may be on a replica that is out of sight, or not yet back in an emptied registry.
+  if (state.offline || (state.inGrace && state.marks.get(MARK.groupsRecovered))) return;
+  for (const [name, members] of membersByGroup(state)) {
+    const [group, rival] = state.groups.get(name)?.filter(({ deleted }) => !deleted) ?? [];
+    if (!group || rival) continue;
+    const subscriptions = group.subscriptions.map((subscription) => {
+      const on = (wishes: Membership['reliesOn']): Membership['reliesOn'][number] | undefined =>
+        wishes.find(({ topic }) => topic === subscription.topic);
+      const reliedOn = members.some(({ reliesOn }) => {
+        const wish = on(reliesOn);
+        return wish !== undefined && sameFilter(wish.filter, subscription.filter);
+      });
+      const waiting = reliedOn ? undefined : members.map(({ member }) => on(member.subscriptions)).find(Boolean);
+      return waiting ? { ...subscription, filter: waiting.filter } : subscription;
+    });
+    GROUPS.save(state, { ...group, subscriptions });
+  }
+}

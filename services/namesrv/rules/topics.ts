@@ -1,0 +1,96 @@
+import { HoldMQError, quote } from '../../protocol/errors';
+import type { QueueRef, TopicSettings, TopicSpec } from '../../protocol/generated/wire';
+import { LIMITS } from '../../protocol/limits';
+import { DEFAULT_QUEUES, DEFAULT_RETENTION_MS } from '../../protocol/specs';
+import type { Random } from '../../runtime/random';
+import { checkRange, NAMESRV_LIMITS } from '../limits';
+import type { State } from '../state/state';
+import { dropSubscriptionsTo } from './groups';
+import { checkRoomForSpecs, TOPICS } from './named-specs';
+
+const SETTING_NAMES = ['queues', 'retentionMs', 'dropUnread', 'readDisabled', 'writeDisabled'] as const;
+
+/** Only the settings that were given. */
+export function checkTopicSettings(settings: TopicSettings | null): TopicSettings {
+  const { queues = 1, retentionMs = 0 } = settings ?? {};
+  checkRange('The number of queues', queues, 1, LIMITS.queuesPerTopic);
+  checkRange('The retention, in ms,', retentionMs, 0, NAMESRV_LIMITS.retentionMs);
+  const given = SETTING_NAMES.filter((name) => settings?.[name] !== undefined);
+  return Object.fromEntries(given.map((name) => [name, settings![name]]));
+}
+
+/** The queues that can be given order keys, the brokers taking turns. A broker that is down counts: it will be back. */
+function queuesForKeys(state: State, queues: number): QueueRef[] {
+  const active = state.brokers.values().filter((spec) => spec.state === 'BROKER_STATE_ACTIVE');
+  const brokers = active.map(({ name }) => name).sort();
+  if (brokers.length === 0) {
+    const remedy = 'Add a broker, or see which can be resumed or accepted: holdmq cluster status';
+    throw new HoldMQError('CONFLICT', 'No broker is active, so order keys would have nowhere to go.', remedy);
+  }
+  return Array.from({ length: Math.min(queues * brokers.length, NAMESRV_LIMITS.orderSlots) }, (_, slot) => ({
+    broker: brokers[slot % brokers.length]!,
+    queueId: Math.floor(slot / brokers.length),
+  }));
+}
+
+export function createTopic(
+  state: State,
+  name: string,
+  settings: TopicSettings,
+  random: Random,
+): { topic: TopicSpec; created: boolean } {
+  const existing = TOPICS.find(state, name);
+  if (existing) {
+    const differing = SETTING_NAMES.filter((key) => key in settings && settings[key] !== existing[key]);
+    if (differing.length === 0) return { topic: existing, created: false };
+    const problem = `Topic ${quote(name)} exists, with ${differing.map((key) => `${key} ${existing[key]}`).join(' and ')}.`;
+    throw new HoldMQError('CONFLICT', problem, `To change it, run: holdmq topic update ${name}`);
+  }
+  const topic = TOPICS.save(state, {
+    name,
+    id: random.id(),
+    version: 0,
+    deleted: false,
+    queues: DEFAULT_QUEUES,
+    orderSlots: queuesForKeys(state, settings.queues ?? DEFAULT_QUEUES),
+    retentionMs: DEFAULT_RETENTION_MS,
+    dropUnread: false,
+    readDisabled: false,
+    writeDisabled: false,
+    ...settings,
+  });
+  checkRoomForSpecs(state);
+  return { topic, created: true };
+}
+
+export function updateTopic(state: State, name: string, settings: TopicSettings): TopicSpec {
+  const topic = TOPICS.get(state, name);
+  if (settings.queues !== undefined && settings.queues < topic.queues) {
+    const problem = `Topic ${quote(name)} has ${topic.queues} queues on each broker, and queues cannot be taken away.`;
+    throw new HoldMQError('CONFLICT', problem, 'Keep them, or create another topic.');
+  }
+  return TOPICS.save(state, { ...topic, ...settings });
+}
+
+export function deleteTopic(state: State, name: string, id: string): void {
+  const topic = TOPICS.get(state, name, id);
+  TOPICS.save(state, { ...topic, deleted: true, orderSlots: [] });
+  dropSubscriptionsTo(state, topic.id);
+}
+
+/** Gives a retired broker's order keys to the queues that have the fewest. No other key moves. */
+export function moveOrderKeysOff(state: State, broker: string): void {
+  const label = (queue: QueueRef): string => `${queue.broker}/${queue.queueId}`;
+  for (const topic of TOPICS.live(state)) {
+    if (!topic.orderSlots.some((slot) => slot.broker === broker)) continue;
+    const shares = new Map(queuesForKeys(state, topic.queues).map((queue) => [label(queue), { queue, slots: 0 }]));
+    for (const slot of topic.orderSlots) if (shares.has(label(slot))) shares.get(label(slot))!.slots++;
+    const orderSlots = topic.orderSlots.map((slot) => {
+      if (slot.broker !== broker) return slot;
+      const heir = [...shares.values()].reduce((least, share) => (share.slots < least.slots ? share : least));
+      heir.slots++;
+      return heir.queue;
+    });
+    TOPICS.save(state, { ...topic, orderSlots });
+  }
+}

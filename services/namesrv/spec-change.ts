@@ -1,0 +1,56 @@
+import { HoldMQError } from '../protocol/errors';
+import type { Replica } from './replica';
+import { isInformed } from './rules/routes';
+import { SPEC_TABLE_NAMES, specStamp, type State } from './state/state';
+
+/** How long a call waits for brokers to register, and again for them to store its change. */
+const WAIT_MS = 2000;
+
+const noBroker = (problem: string): HoldMQError =>
+  new HoldMQError('NO_BROKER', problem, 'Start the brokers, and check their --namesrv. See: holdmq cluster status');
+
+const notInformed = ({ registrations }: State): HoldMQError =>
+  noBroker(
+    registrations.values().length === 0
+      ? 'No broker has registered with namesrv yet.'
+      : 'namesrv has started afresh, and is waiting a few seconds for all brokers to register.',
+  );
+
+/** Runs `decide` on the newest state. While specs may be missing, only an answer that changes nothing is given. */
+async function decideInformed<Result>(
+  replica: Replica,
+  decide: (state: State) => Result,
+): Promise<{ result: Result; changed: boolean }> {
+  await replica.until(({ registrations }) => registrations.values().length > 0, WAIT_MS);
+  return replica.catalog.change((state) => {
+    let result: Result;
+    try {
+      result = decide(state);
+    } catch (error) {
+      const mayBeIgnorance = error instanceof HoldMQError && /_NOT_FOUND$|^CONFLICT$/.test(error.code);
+      throw mayBeIgnorance && !isInformed(state) ? notInformed(state) : error;
+    }
+    const changed = SPEC_TABLE_NAMES.some((table) => state[table].changes.size > 0);
+    if (changed && !isInformed(state)) throw notInformed(state);
+    if (changed && !state.registrations.values().some(({ up }) => up)) throw noBroker('No broker is up to store this.');
+    return { result, changed };
+  });
+}
+
+export const lookUp = async <Result>(replica: Replica, read: (state: State) => Result): Promise<Result> =>
+  (await decideInformed(replica, read)).result;
+
+/** Changes specs, and answers once brokers have them on disk: the registry itself promises to keep nothing. */
+export async function changeSpecs<Result>(replica: Replica, decide: (state: State) => Result): Promise<Result> {
+  const { result, changed } = await decideInformed(replica, decide);
+  const stamp = specStamp(replica.catalog.read());
+  const storedByOne = ({ registrations }: State): boolean =>
+    registrations.values().some(({ storedStamp }) => storedStamp >= stamp);
+  const storedByAll = (state: State): boolean =>
+    storedByOne(state) && state.registrations.values().every(({ up, storedStamp }) => !up || storedStamp >= stamp);
+  // A call that changed nothing may be the repeat of one that timed out.
+  await replica.until(changed ? storedByAll : storedByOne, WAIT_MS);
+  if (storedByOne(replica.catalog.read())) return result;
+  const remedy = 'It takes effect as soon as one does. See: holdmq cluster status';
+  throw new HoldMQError('TIMEOUT', `No broker stored the change within ${WAIT_MS / 1000} s.`, remedy);
+}

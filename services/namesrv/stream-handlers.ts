@@ -1,0 +1,93 @@
+import { HoldMQError } from '../protocol/errors';
+import type { JoinGroupResponse, NamesrvServiceDefinition } from '../protocol/generated/wire';
+import { checkReadableTopic } from '../protocol/names';
+import type { Logger } from '../runtime/logger';
+import { duplex, watch, type Handlers } from '../runtime/rpc/handlers';
+import { NAMESRV_LIMITS } from './limits';
+import { BrokerLink } from './links/broker-link';
+import type { Watcher } from './links/feed';
+import { MemberLink } from './links/member-link';
+import type { Replica } from './replica';
+
+export type StreamHandlers = Pick<Handlers<NamesrvServiceDefinition>, 'RegisterBroker' | 'WatchRoute' | 'JoinGroup'>;
+
+function checkRoom(open: number): void {
+  if (open < NAMESRV_LIMITS.streams) return;
+  throw new HoldMQError('BUSY', `This namesrv has ${NAMESRV_LIMITS.streams} such streams open.`, 'Add a replica.');
+}
+
+const registerBroker = (replica: Replica, logger: Logger): StreamHandlers['RegisterBroker'] =>
+  duplex((stream) => {
+    stream.caller.requireClusterRight('broker');
+    const link = replica.addLink((presence) => new BrokerLink(presence, stream, logger));
+    return {
+      onFrame(frame) {
+        link.onFrame(frame);
+        replica.wake();
+      },
+      onClose() {
+        link.end();
+        replica.wake();
+      },
+    };
+  });
+
+const watchRoute = (replica: Replica, prepare: (topic: string) => Promise<void>): StreamHandlers['WatchRoute'] =>
+  watch(({ topic, firstUse }, stream) => {
+    stream.caller.require('any', 'topic', topic);
+    checkReadableTopic(topic);
+    checkRoom(replica.routes.size);
+    let open = true;
+    const start = async (): Promise<void> => {
+      if (firstUse) await prepare(topic);
+      let added = false;
+      await replica.round(() => {
+        if (open) replica.routes.add(topic, stream);
+        added = true;
+      });
+      if (!added) stream.end(replica.catalog.failure);
+    };
+    start().catch((error: unknown) => stream.end(error));
+    return {
+      onDrain: () => replica.wake(),
+      onClose() {
+        open = false;
+        replica.routes.remove(stream);
+      },
+    };
+  });
+
+const joinGroup = (replica: Replica): StreamHandlers['JoinGroup'] =>
+  duplex((stream) => {
+    checkRoom(replica.linkCount);
+    const link = replica.addLink((presence) => new MemberLink(presence, stream));
+    const watcher: Watcher<JoinGroupResponse> = {
+      send: (frame) => stream.send(frame),
+      get congested() {
+        return stream.congested;
+      },
+      end: (error) => link.end(error),
+    };
+    link.onJoined = (group) => replica.groups.add(group, watcher);
+    return {
+      onFrame: (frame) => link.onFrame(frame) && replica.wake(),
+      onDrain: () => replica.wake(),
+      onClose() {
+        link.onJoined = () => {};
+        link.onClose();
+        replica.groups.remove(watcher);
+        replica.wake();
+      },
+    };
+  });
+
+/** `prepare` is called for a topic that a client is about to use. */
+export const streamHandlers = (
+  replica: Replica,
+  prepare: (topic: string) => Promise<void>,
+  logger: Logger,
+): StreamHandlers => ({
+  RegisterBroker: registerBroker(replica, logger),
+  WatchRoute: watchRoute(replica, prepare),
+  JoinGroup: joinGroup(replica),
+});
