@@ -1,3 +1,17 @@
+export { Admin, type AdminOptions } from './client/admin/admin';
+export type { Unreachable } from './client/admin/admin-link';
+export type { Remaining, RetireOptions } from './client/admin/broker-admin';
+export type { BrokerStatus, ClusterStatus, TopicStatus } from './client/admin/cluster-status';
+export type { BrokerInfo, GroupInfo, MemberInfo, TopicInfo } from './client/admin/descriptions';
+export type { DiagnoseOptions } from './client/admin/doctor';
+export type { Finding } from './client/admin/findings';
+export type { GroupSettings, SubscribeOptions } from './client/admin/group-admin';
+export type { GroupProgress, QueueProgress } from './client/admin/group-progress';
+export type { MessageList, MessageQuery } from './client/admin/message-admin';
+export type { ResetPlan } from './client/admin/reset-plan';
+export type { Delivery, StoredMessage } from './client/admin/stored-message';
+export type { TopicDescription, TopicSettings } from './client/admin/topic-admin';
+export type { OpenTransaction } from './client/admin/transaction-admin';
 export { Cluster, type ClientOptions, type ConnectionOptions } from './client/cluster/cluster';
 export type { StartPosition } from './client/cluster/start-position';
 export type { ConsumeContext, ConsumeOutcome, Hooks, SendContext, SendOutcome } from './client/hooks/hooks';

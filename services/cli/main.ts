@@ -2,13 +2,27 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command } from 'commander';
+import { addClusterCommands } from './commands/cluster';
+import { addDeadLetterCommands } from './commands/dlq';
+import { addDoctorCommand } from './commands/doctor';
+import { addGroupCommands } from './commands/group';
+import { addMessageCommands } from './commands/message';
 import { addNamesrvCommand } from './commands/namesrv';
+import { addTopicCommands } from './commands/topic';
+import { addTransactionCommands } from './commands/transaction';
 import { addEnvironmentTwins } from './environment-twins';
 import { isBrokenPipe, reportFailure } from './terminal';
 
 /** Each adds its commands, and loads the code behind them only when one runs, so that every command starts quickly. */
 const COMMANDS: ((program: Command) => void)[] = [
   // In the order of the help.
+  addTopicCommands,
+  addGroupCommands,
+  addMessageCommands,
+  addDeadLetterCommands,
+  addTransactionCommands,
+  addClusterCommands,
+  addDoctorCommand,
   addNamesrvCommand,
 ];
 

@@ -24,4 +24,6 @@ export const LIMITS = {
   filterCharacters: 16_384,
   /** Parentheses, `NOT`s and signs inside one another in an SQL filter. */
   filterNesting: 64,
+  /** Messages in one listing or search by an operator. */
+  listedMessages: 1000,
 } as const;

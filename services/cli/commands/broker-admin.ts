@@ -1,0 +1,107 @@
+import type { Command } from 'commander';
+import type { Admin } from '../../client/admin/admin';
+import type { Remaining } from '../../client/admin/broker-admin';
+import type { BrokerInfo } from '../../client/admin/descriptions';
+import { systemClock } from '../../runtime/clock';
+import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
+import { confirm, withForce, type ForceFlag } from '../confirm';
+import { count, report } from '../report';
+import { remark } from '../terminal';
+
+const REMARK_PERIOD_MS = 3000;
+
+interface RetireFlags extends AdminFlags, ForceFlag {
+  readonly dropUnsubscribed?: boolean;
+  readonly abandon?: boolean;
+}
+
+const reportState = (flags: AdminFlags, before: BrokerInfo, after: BrokerInfo): Promise<void> =>
+  report(flags, after, () =>
+    before.state === after.state
+      ? `Broker ${after.name} is ${after.state}.`
+      : `Broker ${after.name}: ${before.state} -> ${after.state}`,
+  );
+
+async function drain(admin: Admin, flags: AdminFlags, name: string): Promise<void> {
+  await reportState(flags, await admin.brokers.get(name), await admin.brokers.drain(name));
+}
+
+async function resume(admin: Admin, flags: AdminFlags, name: string): Promise<void> {
+  await reportState(flags, await admin.brokers.get(name), await admin.brokers.resume(name));
+}
+
+function waitingFor({ groups, unsubscribed, pendingTimers, openTransactions, deadLetters }: Remaining): string {
+  const reasons = [
+    ...groups.map(({ group, lag }) => `group ${group} to read ${count(lag, 'message')}`),
+    ...unsubscribed.map(
+      ({ topic, stored }) => `${count(stored, 'message')} of ${topic}, which no group reads (see --drop-unsubscribed)`,
+    ),
+    pendingTimers > 0 && `${count(pendingTimers, 'timer')} of scheduled messages and retries`,
+    openTransactions > 0 && `${count(openTransactions, 'open transaction')} (see holdmq transaction)`,
+    deadLetters > 0 && `${count(deadLetters, 'dead letter')} (see holdmq dlq)`,
+  ];
+  return `Waiting for ${reasons.filter(Boolean).join('; ') || 'the last acknowledgements'}.`;
+}
+
+/** Says what is awaited when that changes, but not so often that it floods a log. */
+function progressRemarks(): (remaining: Remaining) => void {
+  let last = { text: '', atMs: -Infinity };
+  return (remaining) => {
+    const now = { text: waitingFor(remaining), atMs: systemClock.monotonicMs() };
+    if (now.text === last.text || now.atMs - last.atMs < REMARK_PERIOD_MS) return;
+    remark(now.text);
+    last = now;
+  };
+}
+
+async function retire(admin: Admin, flags: RetireFlags, name: string): Promise<void> {
+  const before = await admin.brokers.get(name);
+  const lost = flags.dropUnsubscribed ? ' Its messages of topics that no group reads will be lost.' : '';
+  const consequence = flags.abandon
+    ? `Broker ${name} will leave the cluster at once. All unread messages on it will be lost.`
+    : `Broker ${name} will take no more sends, and leave the cluster once it is drained. Sends whose order key lives on it wait until then.${lost}`;
+  if (before.state !== 'retired') await confirm(flags, consequence);
+  await reportState(flags, before, await admin.brokers.retire(name, { ...flags, onProgress: progressRemarks() }));
+}
+
+async function accept(admin: Admin, flags: AdminFlags & ForceFlag, name: string): Promise<void> {
+  const before = await admin.brokers.get(name);
+  const losses = await admin.brokers.losses(name);
+  if (losses.length === 0) return report(flags, { ...before, accepted: [] }, () => `Broker ${name} reports no loss.`);
+  await confirm(flags, `${losses.join('\n')}\nWhat is missing from broker ${name} will be given up for good.`);
+  const after = await admin.brokers.accept(name);
+  await report(flags, { ...after, accepted: losses }, () => `Accepted. Broker ${name} is ${after.state}.`);
+}
+
+/** They go under the command that starts a broker, so that must be added first. */
+export function addBrokerAdminCommands(program: Command): void {
+  const broker = program.commands.find((command) => command.name() === 'broker')!;
+  adminCommand(broker, 'drain <broker>', {
+    summary: 'steer sends away from a broker',
+    details: 'It keeps serving consumers, and sends whose order key lives on it. A restart needs no drain.',
+    examples: ['broker drain broker-1'],
+  }).action(withAdmin(drain));
+  adminCommand(broker, 'resume <broker>', {
+    summary: 'undo a drain, or a retirement that has not finished',
+    examples: ['broker resume broker-1'],
+  }).action(withAdmin(resume));
+  withForce(
+    adminCommand(broker, 'retire <broker>', {
+      summary: 'take a broker out of the cluster for good',
+      details:
+        'It seals the broker, waits until every group has drained it, and gives its order keys to other queues. ' +
+        'If it is interrupted the broker stays sealed: run it again, or resume the broker.',
+      examples: ['broker retire broker-2', 'broker retire broker-2 --abandon'],
+    }),
+  )
+    .option('--drop-unsubscribed', 'do not wait for messages of topics that no group reads; they are lost')
+    .option('--abandon', 'do not wait at all, as for a broker that is gone; its unread messages are lost')
+    .action(withAdmin(retire));
+  withForce(
+    adminCommand(broker, 'accept <broker>', {
+      summary: 'accept a replaced or restored volume, or reported damage',
+      details: 'A quarantined broker takes sends again, and retention that damage had suspended resumes.',
+      examples: ['broker accept broker-1'],
+    }),
+  ).action(withAdmin(accept));
+}

@@ -1,0 +1,59 @@
+import type { Command } from 'commander';
+import type { Admin } from '../../client/admin/admin';
+import { quote } from '../../protocol/errors';
+import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
+import { confirm, withForce, type ForceFlag } from '../confirm';
+import { count, paragraphs, report, reportGaps, table, time } from '../report';
+
+const DECISIONS = {
+  commit: { done: 'Committed', consequence: 'delivered' },
+  rollback: { done: 'Rolled back', consequence: 'discarded' },
+};
+
+async function list(admin: Admin, flags: AdminFlags, only: string | undefined): Promise<void> {
+  const found = await admin.transactions.list(only);
+  await report(flags, found, () =>
+    paragraphs(
+      found.total > 0 &&
+        table(found.transactions, [
+          { title: 'PREPARED', cell: ({ preparedAtMs }) => time(preparedAtMs) },
+          { title: 'TOPIC', cell: ({ topic }) => topic },
+          { title: 'ID', cell: ({ messageId }) => messageId },
+          { title: 'BROKER', cell: ({ broker }) => broker },
+          { title: 'CHECKS', cell: ({ checks }) => checks },
+        ]),
+      `${count(found.total, 'open transaction')}.`,
+    ),
+  );
+  reportGaps(found);
+}
+
+const decide =
+  (decision: keyof typeof DECISIONS) =>
+  async (admin: Admin, flags: AdminFlags & ForceFlag, topic: string, messageId: string): Promise<void> => {
+    const { done, consequence } = DECISIONS[decision];
+    await confirm(flags, `Message ${quote(messageId)} will be ${consequence}, whatever its producer decides later.`);
+    await admin.transactions[decision](topic, messageId);
+    await report(flags, { topic, messageId, decision }, () => `${done} ${quote(messageId)}.`);
+  };
+
+export function addTransactionCommands(program: Command): void {
+  const transaction = program.command('transaction').description('list and resolve open transactions');
+  adminCommand(transaction, 'list [topic]', {
+    summary: 'list the prepared messages that have no decision, oldest first',
+    details: 'To read one, run holdmq message get.',
+    examples: ['transaction list', 'transaction list orders'],
+  }).action(withAdmin(list));
+  withForce(
+    adminCommand(transaction, 'commit <topic> <id>', {
+      summary: 'deliver a prepared message',
+      examples: ['transaction commit orders 3f9c0a51d27e44b8a6c1'],
+    }),
+  ).action(withAdmin(decide('commit')));
+  withForce(
+    adminCommand(transaction, 'rollback <topic> <id>', {
+      summary: 'discard a prepared message',
+      examples: ['transaction rollback orders 3f9c0a51d27e44b8a6c1'],
+    }),
+  ).action(withAdmin(decide('rollback')));
+}

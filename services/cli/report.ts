@@ -1,0 +1,80 @@
+import stringWidth from 'string-width';
+import type { Gathered } from '../client/admin/admin-link';
+import { inert, remark, writeOut } from './terminal';
+
+/** A number is grouped in thousands. Null is a value that is not known, and empty text one that is absent. */
+type Cell = string | number | null;
+
+export interface Column<Row> {
+  readonly title: string;
+  readonly cell: (row: Row) => Cell;
+  /** For amounts that are text, such as `~12` or `3s`. Numbers go right by themselves. */
+  readonly right?: boolean;
+}
+
+export const number = (value: number): string => value.toLocaleString('en');
+
+export const count = (amount: number, noun: string): string => `${number(amount)} ${noun}${amount === 1 ? '' : 's'}`;
+
+export const time = (unixMs: number): string => new Date(unixMs).toISOString();
+
+/** On one line, so that a user's text cannot pass for another row. */
+function cellText(cell: Cell): string {
+  if (typeof cell === 'number') return number(cell);
+  return (
+    inert(cell ?? 'unknown')
+      .replaceAll('\n', '\\n')
+      .replaceAll('\t', '\\t') || '-'
+  );
+}
+
+export function table<Row>(rows: readonly Row[], columns: readonly Column<Row>[]): string {
+  const padded = columns.map(({ title, cell, right }) => {
+    const cells = rows.map(cell);
+    const texts = [title, ...cells.map(cellText)];
+    const widths = texts.map((text) => stringWidth(text));
+    const width = widths.reduce((widest, own) => Math.max(widest, own));
+    const toRight = right ?? cells.some((value) => typeof value === 'number');
+    return texts.map((text, line) => {
+      const gap = ' '.repeat(width - widths[line]!);
+      return toRight ? gap + text : text + gap;
+    });
+  });
+  const lineAt = (line: number): string =>
+    padded
+      .map((column) => column[line])
+      .join('  ')
+      .trimEnd();
+  return Array.from({ length: rows.length + 1 }, (_, line) => lineAt(line)).join('\n');
+}
+
+/** Labels and values, a pair on each line. A value that is undefined is left out. */
+export function fields(pairs: Record<string, Cell | undefined>): string {
+  const shown = Object.entries(pairs).filter((pair): pair is [string, Cell] => pair[1] !== undefined);
+  const width = Math.max(...shown.map(([label]) => label.length));
+  return shown.map(([label, value]) => `${label.padEnd(width)}  ${cellText(value)}`).join('\n');
+}
+
+/** The fields that differ, each with its old and new value. */
+export function changes(before: Record<string, Cell>, after: Record<string, Cell>): string {
+  const changed = Object.entries(after).filter(([label, value]) => before[label] !== value);
+  const arrows = changed.map(
+    ([label, value]) => [label, `${cellText(before[label] ?? '')} -> ${cellText(value)}`] as const,
+  );
+  return changed.length === 0 ? 'Nothing changed.' : fields(Object.fromEntries(arrows));
+}
+
+export const paragraphs = (...parts: (string | false)[]): string => parts.filter(Boolean).join('\n\n');
+
+/** Prints a command's result, for a script or for a person. What `inert` escapes is still the same JSON. */
+export const report = (
+  { json }: { readonly json?: boolean },
+  result: unknown,
+  forPeople: () => string,
+): Promise<void> => writeOut(`${inert(json ? JSON.stringify(result) : forPeople())}\n`);
+
+/** Says which brokers a result lacks, and makes the command fail, so that no script takes a part for the whole. */
+export function reportGaps({ unreachable }: Gathered): void {
+  for (const { problem, remedy } of unreachable) remark(`incomplete: ${problem} ${remedy}`);
+  if (unreachable.length > 0) process.exitCode = 1;
+}

@@ -1,0 +1,142 @@
+import { HoldMQError, groupNotFound, type ErrorCode, type ErrorFields } from '../../protocol/errors';
+import type {
+  BrokerRoute,
+  DescribeClusterResponse,
+  GroupSpec,
+  MemberReport,
+  TopicSpec,
+} from '../../protocol/generated/wire';
+import { checkName, checkReadableTopic } from '../../protocol/names';
+import { NAMESRV_SERVICE } from '../../protocol/services';
+import type { Clock } from '../../runtime/clock';
+import type { Method } from '../../runtime/rpc/channel';
+import type { Cluster } from '../cluster/cluster';
+import { mayPass } from '../cluster/route';
+
+/** How many requests of one operation are under way at once. */
+const PARALLEL_REQUESTS = 16;
+
+/** A broker that gave no answer, and why. */
+export interface Unreachable extends ErrorFields {
+  readonly broker: string;
+}
+
+/** A result that is whole only if `unreachable` is empty. */
+export interface Gathered {
+  readonly unreachable: Unreachable[];
+}
+
+interface Answer<T> {
+  readonly broker: string;
+  readonly answer: T;
+}
+
+export interface Answers<T> extends Gathered {
+  readonly answers: Answer<T>[];
+}
+
+export const sum = <T>(items: readonly T[], amount: (item: T) => number): number =>
+  items.reduce((total, item) => total + amount(item), 0);
+
+const NATURAL_ORDER = new Intl.Collator('en', { numeric: true });
+
+/** Puts broker-2 before broker-10. */
+export const compareNames = (a: string, b: string): number => NATURAL_ORDER.compare(a, b);
+
+/** Like `Promise.all` over `items.map(work)`, with a bound on how many run at once. */
+export async function inParallel<T, R>(items: readonly T[], work: (item: T) => Promise<R>): Promise<R[]> {
+  const results: R[] = [];
+  const entries = items.entries();
+  const worker = async (): Promise<void> => {
+    for (const [index, item] of entries) results[index] = await work(item);
+  };
+  await Promise.all(Array.from({ length: PARALLEL_REQUESTS }, worker));
+  return results;
+}
+
+/** The result, or undefined if the work fails in one of the expected ways. */
+export async function unless<T>(expected: readonly ErrorCode[], work: Promise<T>): Promise<T | undefined> {
+  try {
+    return await work;
+  } catch (error) {
+    if (error instanceof HoldMQError && expected.includes(error.code)) return undefined;
+    throw error;
+  }
+}
+
+/** Throws unless every broker answered. `consequence` says what that means for the operation. */
+export function requireAll({ unreachable: [first] }: Gathered, consequence: string): void {
+  if (first) throw new HoldMQError('UNAVAILABLE', `${first.problem} ${consequence}`, first.remedy);
+}
+
+/** How the parts of `Admin` put their questions to namesrv and to the brokers. */
+export class AdminLink {
+  readonly clock: Clock;
+
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly timeoutMs: number,
+  ) {
+    this.clock = cluster.environment.clock;
+  }
+
+  /** Tries until the time is up, so the request must be safe to repeat. */
+  namesrv<Request, Response>(method: Method<Request, Response>, request: NoInfer<Request>): Promise<Response> {
+    return this.cluster.namesrv.callUntil(method, request, this.timeoutMs);
+  }
+
+  namesrvOnce<Request, Response>(method: Method<Request, Response>, request: NoInfer<Request>): Promise<Response> {
+    return this.cluster.namesrv.call(method, request, this.timeoutMs);
+  }
+
+  /** One try, at a broker that `catalogue` has listed. */
+  async broker<Request, Response>(
+    name: string,
+    method: Method<Request, Response>,
+    request: NoInfer<Request>,
+  ): Promise<Response> {
+    return this.cluster.brokers.channel(name).call(method, request, this.timeoutMs);
+  }
+
+  /** The brokers, topics and groups, each sorted by name. */
+  async catalogue(): Promise<DescribeClusterResponse> {
+    const catalogue = await this.namesrv(NAMESRV_SERVICE.DescribeCluster, {});
+    this.cluster.brokers.learn(catalogue.brokers);
+    for (const list of [catalogue.brokers, catalogue.topics, catalogue.groups]) {
+      list.sort((a, b) => compareNames(a.name, b.name));
+    }
+    return catalogue;
+  }
+
+  /** Unlike the catalogue, this tells a topic that is missing from one that the caller may not see. */
+  async requireTopic(topic: string): Promise<TopicSpec> {
+    return (await this.cluster.route(checkReadableTopic(topic), { timeoutMs: this.timeoutMs })).topic;
+  }
+
+  async requireGroup(name: string): Promise<{ group: GroupSpec; members: MemberReport[] }> {
+    const { group, members } = await this.namesrv(NAMESRV_SERVICE.DescribeGroup, { group: checkName('group', name) });
+    if (!group) throw groupNotFound(name);
+    return { group, members };
+  }
+
+  /**
+   * Asks every broker that is not retired. One that is away is listed; a refusal, such as a missing right, is thrown.
+   */
+  async askBrokers<T>(ask: (broker: string) => Promise<T>, known?: readonly BrokerRoute[]): Promise<Answers<T>> {
+    const brokers = (known ?? (await this.catalogue()).brokers).filter(({ state }) => state !== 'BROKER_STATE_RETIRED');
+    const outcomeOf = async ({ name: broker, up }: BrokerRoute): Promise<Answer<T> | Unreachable> => {
+      try {
+        if (!up) throw new HoldMQError('NO_BROKER', `Broker "${broker}" is down.`, 'Start it.');
+        return { broker, answer: await ask(broker) };
+      } catch (error) {
+        if (!(error instanceof HoldMQError && mayPass(error))) throw error;
+        return { broker, code: error.code, problem: error.problem, remedy: error.remedy };
+      }
+    };
+    const outcomes = await Promise.all(brokers.map(outcomeOf));
+    return {
+      answers: outcomes.filter((outcome) => 'answer' in outcome),
+      unreachable: outcomes.filter((outcome) => 'problem' in outcome),
+    };
+  }
+}

@@ -1,0 +1,143 @@
+import { HoldMQError, quote } from '../../protocol/errors';
+import type { BrokerState as WireState } from '../../protocol/generated/wire';
+import { checkName, groupOfDeadLetterTopic } from '../../protocol/names';
+import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
+import { sleep } from '../../runtime/clock';
+import { inParallel, requireAll, sum, unless, type AdminLink } from './admin-link';
+import { brokerInfo, type BrokerInfo } from './descriptions';
+
+const DRAIN_CHECK_PERIOD_MS = 500;
+
+/** What still keeps a sealed broker from retiring. */
+export interface Remaining {
+  /** Groups that have not acknowledged all its messages. */
+  readonly groups: { readonly group: string; readonly lag: number }[];
+  /** Topics with messages on it that no group reads. */
+  readonly unsubscribed: { readonly topic: string; readonly stored: number }[];
+  readonly pendingTimers: number;
+  readonly openTransactions: number;
+  readonly deadLetters: number;
+}
+
+export interface RetireOptions {
+  /** Do not wait for messages of topics that no group reads. They are lost. */
+  readonly dropUnsubscribed?: boolean;
+  /** Do not wait at all, as for a broker that is gone for good. All that is still on it is lost. */
+  readonly abandon?: boolean;
+  readonly onProgress?: (remaining: Remaining) => void;
+  /** Stops the wait. The broker stays sealed. */
+  readonly signal?: AbortSignal;
+}
+
+export class BrokerAdmin {
+  constructor(private readonly link: AdminLink) {}
+
+  async get(name: string): Promise<BrokerInfo> {
+    checkName('broker', name);
+    const route = (await this.link.catalogue()).brokers.find((broker) => broker.name === name);
+    if (route) return brokerInfo(route);
+    throw new HoldMQError(
+      'BROKER_NOT_FOUND',
+      `The cluster has no broker ${quote(name)}.`,
+      'See: holdmq cluster status',
+    );
+  }
+
+  /** Sends without an order key go elsewhere. It keeps serving consumers, and the order keys that live on it. */
+  async drain(name: string): Promise<BrokerInfo> {
+    await this.#refuseQuarantined(name);
+    return this.#setState(name, 'BROKER_STATE_DRAINING');
+  }
+
+  /** Undoes `drain`, or a retirement that has not finished. */
+  async resume(name: string): Promise<BrokerInfo> {
+    await this.#refuseQuarantined(name);
+    return this.#setState(name, 'BROKER_STATE_ACTIVE');
+  }
+
+  /**
+   * Seals the broker, waits until nothing on it is still needed, and gives its order keys to other queues. Sends with
+   * those keys wait meanwhile. Call it again to go on after an interruption.
+   */
+  async retire(name: string, options: RetireOptions = {}): Promise<BrokerInfo> {
+    const broker = await this.get(name);
+    if (broker.state === 'retired') return broker;
+    const { brokers } = await this.link.catalogue();
+    if (!brokers.some((other) => other.name !== name && other.state === 'BROKER_STATE_ACTIVE')) {
+      const problem = `Besides ${quote(name)} the cluster has no active broker to take its sends.`;
+      throw new HoldMQError('CONFLICT', problem, 'Add or resume one first.');
+    }
+    if (!options.abandon) await this.#refuseQuarantined(name);
+    if (!options.abandon && !broker.up) {
+      const remedy = 'Start it. If it is gone for good, retire it with --abandon, which loses its messages.';
+      throw new HoldMQError('NO_BROKER', `Broker ${quote(name)} is down, so it cannot be drained.`, remedy);
+    }
+    if (broker.state === 'quarantined') await this.#setState(name, 'BROKER_STATE_ACTIVE');
+    await this.#setState(name, 'BROKER_STATE_SEALED');
+    while (!options.abandon && !(await this.#isDrained(name, options))) {
+      await sleep(this.link.clock, DRAIN_CHECK_PERIOD_MS);
+      options.signal?.throwIfAborted();
+    }
+    return this.#setState(name, 'BROKER_STATE_RETIRED');
+  }
+
+  /** The losses that `accept` would acknowledge, as sentences. */
+  async losses(name: string): Promise<string[]> {
+    const { state, reason } = await this.get(name);
+    const { problems } = await this.link.broker(name, BROKER_ADMIN_SERVICE.DescribeBroker, {});
+    const damage = problems.filter(({ code }) => code === 'STORE_DAMAGED').map(({ problem }) => problem);
+    return state === 'quarantined' ? [reason, ...damage] : damage;
+  }
+
+  /** Takes back a broker whose volume was replaced or restored, and accepts the damage that it has reported. */
+  async accept(name: string): Promise<BrokerInfo> {
+    const broker = await this.get(name);
+    await this.link.broker(name, BROKER_ADMIN_SERVICE.AcceptDamage, {});
+    return broker.state === 'quarantined' ? this.#setState(name, 'BROKER_STATE_ACTIVE') : broker;
+  }
+
+  async #isDrained(name: string, { dropUnsubscribed, onProgress }: RetireOptions): Promise<boolean> {
+    const { brokers, groups } = await this.link.catalogue();
+    const described = await this.link.askBrokers(
+      () => this.link.broker(name, BROKER_ADMIN_SERVICE.DescribeBroker, {}),
+      brokers.filter((broker) => broker.name === name && broker.state === 'BROKER_STATE_SEALED'),
+    );
+    requireAll(described, 'It stays sealed: retire it again when it is back.');
+    const report = described.answers[0]?.answer;
+    if (!report) throw new HoldMQError('CONFLICT', `Broker ${quote(name)} is no longer sealed.`, 'Retire it again.');
+
+    const read = new Set(groups.flatMap(({ subscriptions }) => subscriptions.map(({ topic }) => topic)));
+    const unsubscribed = report.topics
+      .filter(({ topic, stored }) => !dropUnsubscribed && stored > 0 && !read.has(topic))
+      .filter(({ topic }) => groupOfDeadLetterTopic(topic) === undefined)
+      .map(({ topic, stored }) => ({ topic, stored }));
+    if (report.drained && unsubscribed.length === 0) return true;
+
+    const lags = await inParallel(groups, async ({ name: group }) => {
+      const asked = this.link.broker(name, BROKER_ADMIN_SERVICE.GetProgress, { group });
+      return { group, lag: sum((await unless(['GROUP_NOT_FOUND'], asked))?.queues ?? [], ({ lag }) => lag) };
+    });
+    const { pendingTimers, openTransactions, deadLetters } = report;
+    onProgress?.({
+      groups: lags.filter(({ lag }) => lag > 0),
+      unsubscribed,
+      pendingTimers,
+      openTransactions,
+      deadLetters,
+    });
+    return false;
+  }
+
+  /** Any change of state would end the quarantine, and only `accept` may do that. */
+  async #refuseQuarantined(name: string): Promise<void> {
+    const { state, reason } = await this.get(name);
+    if (state !== 'quarantined') return;
+    const remedy = `Restore its volume, or accept the loss: holdmq broker accept ${name}`;
+    throw new HoldMQError('BROKER_QUARANTINED', `Broker ${quote(name)} is quarantined. ${reason}`, remedy);
+  }
+
+  async #setState(name: string, state: WireState): Promise<BrokerInfo> {
+    await this.link.namesrv(NAMESRV_SERVICE.SetBrokerState, { broker: name, state });
+    return this.get(name);
+  }
+}

@@ -1,0 +1,112 @@
+import type { BrokerRoute, Filter, GroupSpec, MemberReport, TopicSpec } from '../../protocol/generated/wire';
+import { DEFAULT_RETRY } from '../../protocol/specs';
+
+// Specs as operators see them. These shapes are also the command line's `--json`, so they outlast the wire's.
+
+export type BrokerState = 'active' | 'draining' | 'sealed' | 'retired' | 'quarantined';
+
+export interface BrokerInfo {
+  readonly name: string;
+  /** The address that it advertises. */
+  readonly address: string;
+  readonly state: BrokerState;
+  /** Why it is quarantined. */
+  readonly reason: string;
+  /** Whether it is registered with namesrv. */
+  readonly up: boolean;
+  /** Whether sends without an order key go to it. */
+  readonly writable: boolean;
+}
+
+export interface TopicInfo {
+  readonly name: string;
+  readonly id: string;
+  /** On each broker. */
+  readonly queues: number;
+  readonly retentionMs: number;
+  /** Whether messages past their retention are deleted even if a group has not acknowledged them. */
+  readonly dropUnread: boolean;
+  readonly readable: boolean;
+  readonly writable: boolean;
+}
+
+export interface SubscriptionInfo {
+  readonly topic: string;
+  /** Both fields are empty for all messages. */
+  readonly filter: { readonly tags: string; readonly sql: string };
+}
+
+export interface GroupInfo {
+  readonly name: string;
+  readonly id: string;
+  readonly broadcast: boolean;
+  readonly paused: boolean;
+  readonly maxAttempts: number;
+  /** The wait after the first failure, the second, and so on. The last one repeats. */
+  readonly retryDelaysMs: readonly number[];
+  /** Replaces the members' own, unless it is 0. */
+  readonly pullBatchSize: number;
+  readonly subscriptions: SubscriptionInfo[];
+}
+
+export interface MemberInfo {
+  readonly id: string;
+  /** Its host name, unless it was given another. */
+  readonly label: string;
+  /** What it asks for, which may differ from what is in force. Empty while it leaves. */
+  readonly subscriptions: SubscriptionInfo[];
+  readonly bufferedMessages: number;
+  readonly bufferedBytes: number;
+  /** Messages that the application is handling. */
+  readonly running: number;
+  /** Queues that it has stopped pulling because a buffer is full. */
+  readonly pausedQueues: number;
+  /** How often its share of the queues changed in the last five minutes. */
+  readonly recentRebalances: number;
+}
+
+export const brokerInfo = ({ name, address, state, reason, up, writable }: BrokerRoute): BrokerInfo => ({
+  name,
+  address,
+  state: state.replace('BROKER_STATE_', '').toLowerCase() as BrokerState,
+  reason,
+  up,
+  writable,
+});
+
+export const topicInfo = (spec: TopicSpec): TopicInfo => ({
+  name: spec.name,
+  id: spec.id,
+  queues: spec.queues,
+  retentionMs: spec.retentionMs,
+  dropUnread: spec.dropUnread,
+  readable: !spec.readDisabled,
+  writable: !spec.writeDisabled,
+});
+
+const subscriptionInfo = ({ topic, filter }: { topic: string; filter: Filter | null }): SubscriptionInfo => ({
+  topic,
+  filter: { tags: filter?.tags ?? '', sql: filter?.sql ?? '' },
+});
+
+export const groupInfo = (spec: GroupSpec): GroupInfo => ({
+  name: spec.name,
+  id: spec.id,
+  broadcast: spec.broadcast,
+  paused: spec.paused,
+  maxAttempts: (spec.retry ?? DEFAULT_RETRY).maxAttempts,
+  retryDelaysMs: (spec.retry ?? DEFAULT_RETRY).delaysMs,
+  pullBatchSize: spec.pullBatchSize,
+  subscriptions: spec.subscriptions.map(subscriptionInfo),
+});
+
+export const memberInfo = ({ member, load }: MemberReport): MemberInfo => ({
+  id: member?.id ?? '',
+  label: member?.label ?? '',
+  subscriptions: member?.subscriptions.map(subscriptionInfo) ?? [],
+  bufferedMessages: load?.bufferedMessages ?? 0,
+  bufferedBytes: load?.bufferedBytes ?? 0,
+  running: load?.running ?? 0,
+  pausedQueues: load?.pausedQueues ?? 0,
+  recentRebalances: load?.recentRebalances ?? 0,
+});

@@ -1,0 +1,81 @@
+import type { ClusterStatus } from './cluster-status';
+
+/** In the order of the report: a cause higher up often explains those below it. */
+export const CAUSES = [
+  'no-route',
+  'broker-down',
+  'unreachable-address',
+  'disk-near-full',
+  'server-problem',
+  'group-paused',
+  'no-members',
+  'filter-conflict',
+  'filter-matches-nothing',
+  'stuck-message',
+  'back-pressure',
+  'frequent-rebalances',
+  'expired-data-held',
+  'dead-letters',
+] as const;
+
+/** A reason why messages do not flow, or soon will not. */
+export interface Finding {
+  readonly cause: (typeof CAUSES)[number];
+  /** The group concerned, if it is one group's trouble. */
+  readonly group?: string;
+  readonly problem: string;
+  readonly remedy: string;
+}
+
+function* routeFindings({ brokers }: ClusterStatus): Generator<Finding> {
+  const cause = 'no-route';
+  if (!brokers.some(({ up, state }) => up && state !== 'retired')) {
+    const remedy = 'Start a broker, and check that its --namesrv names this namesrv.';
+    yield { cause, problem: 'No broker is registered with namesrv, so no topic has a route.', remedy };
+  } else if (!brokers.some(({ writable }) => writable)) {
+    const remedy = 'See why in: holdmq cluster status. Undo a drain with: holdmq broker resume NAME';
+    yield { cause, problem: 'No broker takes sends: each is down, draining, sealed, quarantined or full.', remedy };
+  }
+}
+
+function* brokerFindings({ brokers, unreachable }: ClusterStatus): Generator<Finding> {
+  for (const { broker, code, problem, remedy } of unreachable) {
+    if (code === 'UNAVAILABLE' || code === 'TIMEOUT') yield { cause: 'unreachable-address', problem, remedy };
+    else if (code !== 'NO_BROKER') yield { cause: 'server-problem', problem, remedy };
+    else {
+      yield {
+        cause: 'broker-down',
+        problem: `${problem} Its messages, and sends whose order key lives on it, wait until it is back.`,
+        remedy: `Start it. If it is gone for good: holdmq broker retire ${broker} --abandon`,
+      };
+    }
+  }
+  for (const { name } of brokers.filter(({ state }) => state === 'sealed')) {
+    yield {
+      cause: 'no-route',
+      problem: `Broker "${name}" is sealed, so sends whose order key lives on it wait.`,
+      remedy: `Finish with: holdmq broker retire ${name}. Or undo it: holdmq broker resume ${name}`,
+    };
+  }
+}
+
+export function* clusterFindings(status: ClusterStatus): Generator<Finding> {
+  yield* routeFindings(status);
+  yield* brokerFindings(status);
+  for (const { code, problem, remedy } of status.problems) {
+    // Held data is reported with the group that holds it.
+    if (code !== 'RETENTION_HELD')
+      yield { cause: code === 'DISK_FULL' ? 'disk-near-full' : 'server-problem', problem, remedy };
+  }
+}
+
+export function* topicFindings({ topics }: ClusterStatus, name: string): Generator<Finding> {
+  const cause = 'no-route';
+  const topic = topics.find((candidate) => candidate.name === name);
+  if (topic?.readable === false) {
+    yield { cause, problem: `Topic "${name}" refuses reads.`, remedy: `Run: holdmq topic update ${name} --readable` };
+  }
+  if (topic?.writable === false) {
+    yield { cause, problem: `Topic "${name}" refuses sends.`, remedy: `Run: holdmq topic update ${name} --writable` };
+  }
+}

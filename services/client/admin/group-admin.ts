@@ -1,0 +1,120 @@
+import { normalizeFilter } from '../../protocol/filter/filter';
+import type { UpdateGroupRequestInput } from '../../protocol/generated/wire';
+import { LIMITS } from '../../protocol/limits';
+import { checkName, checkReadableTopic } from '../../protocol/names';
+import { NAMESRV_SERVICE } from '../../protocol/services';
+import type { Cluster } from '../cluster/cluster';
+import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
+import { booleanOption, integerOption } from '../options';
+import { unless, type AdminLink } from './admin-link';
+import { groupInfo, memberInfo, type GroupInfo, type MemberInfo } from './descriptions';
+import { readAllProgress, readProgress, type GroupProgress } from './group-progress';
+import { planReset, type ResetPlan } from './reset-plan';
+import { givenInteger } from './topic-admin';
+
+/** A setting that is left out keeps its value, or takes the default. `broadcast` is fixed when the group is made. */
+export type GroupSettings = Partial<Omit<GroupInfo, 'name' | 'id' | 'subscriptions'>>;
+
+export interface SubscribeOptions {
+  /** Tags joined by `||`, or an SQL condition. By default, all messages. */
+  readonly filter?: string | { readonly tags?: string; readonly sql?: string };
+  /** Default `earliest`. */
+  readonly from?: StartPosition | string;
+  /** Whether the group is a broadcast group, if it has to be created. */
+  readonly broadcast?: boolean;
+}
+
+const MAX_UINT32 = 2 ** 32 - 1;
+
+function toWire(settings: GroupSettings): UpdateGroupRequestInput {
+  const { broadcast, paused, maxAttempts, retryDelaysMs = [], pullBatchSize } = settings;
+  const delayRule = { fallback: 0, min: 0, max: LIMITS.delayMs };
+  return {
+    broadcast: broadcast === undefined ? undefined : booleanOption('broadcast', broadcast, false),
+    paused: paused === undefined ? undefined : booleanOption('paused', paused, false),
+    pullBatchSize: givenInteger('pullBatchSize', pullBatchSize, 0, LIMITS.pullBatchSize),
+    retry: {
+      maxAttempts: givenInteger('maxAttempts', maxAttempts, 1, MAX_UINT32),
+      delaysMs: [retryDelaysMs].flat().map((delayMs) => integerOption('retryDelaysMs', delayMs, delayRule)),
+    },
+  };
+}
+
+export class GroupAdmin {
+  constructor(
+    private readonly link: AdminLink,
+    private readonly cluster: Cluster,
+  ) {}
+
+  /** Creates the group, or gives these settings to the one that exists. */
+  async create(name: string, settings: GroupSettings = {}): Promise<GroupInfo> {
+    return this.#change(name, { ...toWire(settings), create: true });
+  }
+
+  /** Takes effect on running members. */
+  async update(name: string, settings: GroupSettings): Promise<GroupInfo> {
+    return this.#change(name, toWire(settings));
+  }
+
+  /**
+   * Subscribes ahead of any consumer, so that the topic keeps its messages for the group and its lag is reported.
+   * The group is created if it is missing. A subscription that exists keeps its filter and its position.
+   */
+  async subscribe(name: string, topic: string, options: SubscribeOptions = {}): Promise<GroupInfo> {
+    const { filter, from = 'earliest' } = options;
+    const normal = normalizeFilter(typeof filter === 'string' ? { tags: filter } : filter);
+    const position = parseStartPosition(from, this.link.clock.nowMs());
+    const existing = await unless(['GROUP_NOT_FOUND'], this.get(name));
+    const broadcast = booleanOption('broadcast', options.broadcast, existing?.broadcast ?? false);
+    const start = await startMarks(this.cluster, checkReadableTopic(topic), position);
+    const request = { group: name, topic, filter: normal, start, broadcast };
+    return groupInfo((await this.link.namesrv(NAMESRV_SERVICE.EnsureSubscription, request)).group!);
+  }
+
+  /** Forgets the group's position on the topic, which then no longer keeps messages for it. */
+  async unsubscribe(name: string, topic: string): Promise<GroupInfo> {
+    return this.#change(name, { unsubscribe: [checkReadableTopic(topic)] });
+  }
+
+  /** Deletes a group that has no members, with its position, retries and dead letters. */
+  async delete(name: string, id?: string): Promise<void> {
+    await this.link.catalogue();
+    await this.link.namesrvOnce(NAMESRV_SERVICE.DeleteGroup, { group: checkName('group', name), id });
+  }
+
+  async list(): Promise<GroupInfo[]> {
+    return (await this.link.catalogue()).groups.map(groupInfo);
+  }
+
+  async get(name: string): Promise<GroupInfo> {
+    return groupInfo((await this.link.requireGroup(name)).group);
+  }
+
+  async members(name: string): Promise<MemberInfo[]> {
+    return (await this.link.requireGroup(name)).members.map(memberInfo);
+  }
+
+  progress(name: string): Promise<GroupProgress> {
+    return readProgress(this.link, name);
+  }
+
+  /** The progress of every group that the user may see. */
+  allProgress(): Promise<GroupProgress[]> {
+    return readAllProgress(this.link);
+  }
+
+  /** Previews a reset, of one topic or of all that the group reads. It changes nothing. */
+  async planReset(name: string, to: StartPosition | string, topic?: string): Promise<ResetPlan> {
+    return planReset(this.link, name, parseStartPosition(to, this.link.clock.nowMs()), topic);
+  }
+
+  /** Carries a plan out, also while members run. */
+  async reset({ group, targets }: Pick<ResetPlan, 'group' | 'targets'>): Promise<void> {
+    for (const target of targets) await this.link.namesrvOnce(NAMESRV_SERVICE.ResetGroup, { ...target, group });
+  }
+
+  async #change(name: string, change: UpdateGroupRequestInput): Promise<GroupInfo> {
+    const request = { ...change, group: checkName('group', name) };
+    return groupInfo((await this.link.namesrv(NAMESRV_SERVICE.UpdateGroup, request)).group!);
+  }
+}

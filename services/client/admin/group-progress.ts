@@ -1,0 +1,87 @@
+import type { BrokerRoute, QueueProgress as WireProgress } from '../../protocol/generated/wire';
+import { BROKER_ADMIN_SERVICE } from '../../protocol/services';
+import { compareNames, inParallel, sum, unless, type AdminLink, type Gathered } from './admin-link';
+import { groupInfo, memberInfo, type GroupInfo, type MemberInfo } from './descriptions';
+
+export interface QueueProgress {
+  readonly topic: string;
+  readonly broker: string;
+  /** -1 is the group's retry queue. */
+  readonly queueId: number;
+  /** In a broadcast group: whose progress this is. */
+  readonly instance: string;
+  /** The offset that the queue's next message will get. */
+  readonly brokerOffset: number;
+  /** The lowest offset not yet acknowledged. */
+  readonly consumerOffset: number;
+  /** Due messages that match the filter and are not acknowledged, those in flight included. */
+  readonly lag: number;
+  /** `lag` also counts messages that the filter has not been tried on. */
+  readonly lagIsUpperBound: boolean;
+  /** Pulled and not settled. */
+  readonly inFlight: number;
+  /** The id of the member that has the queue. */
+  readonly owner: string | null;
+  /** How long ago the oldest unacknowledged message was stored. */
+  readonly oldestAgeMs: number | null;
+  /** Messages that are being retried in place, each holding back its order key. */
+  readonly stuck: { readonly offset: number; readonly attempts: number; readonly lastError: string }[];
+  /** What the filter let through and excluded, since the broker started. */
+  readonly matched: number;
+  readonly filteredOut: number;
+}
+
+export interface GroupProgress extends Gathered {
+  /** Null while a broker is unreachable. */
+  readonly lag: number | null;
+  /** The lag on the brokers that answered. */
+  readonly knownLag: number;
+  readonly lagIsUpperBound: boolean;
+  /** Null while a broker is unreachable. */
+  readonly deadLetters: number | null;
+  readonly queues: QueueProgress[];
+  readonly group: GroupInfo;
+  readonly members: MemberInfo[];
+}
+
+function queueProgress(broker: string, wire: WireProgress, nowMs: number): QueueProgress {
+  const { topic, owner, oldestStoredAtMs, ...rest } = wire;
+  const oldestAgeMs = oldestStoredAtMs === 0 ? null : Math.max(0, nowMs - oldestStoredAtMs);
+  return { topic, broker, ...rest, owner: owner || null, oldestAgeMs };
+}
+
+const inTableOrder = (a: QueueProgress, b: QueueProgress): number =>
+  compareNames(a.topic, b.topic) ||
+  compareNames(a.instance, b.instance) ||
+  compareNames(a.broker, b.broker) ||
+  a.queueId - b.queueId;
+
+export async function readProgress(link: AdminLink, name: string, brokers?: BrokerRoute[]): Promise<GroupProgress> {
+  const { group, members } = await link.requireGroup(name);
+  const { answers, unreachable } = await link.askBrokers(
+    (broker) => link.broker(broker, BROKER_ADMIN_SERVICE.GetProgress, { group: name }),
+    brokers,
+  );
+  const nowMs = link.clock.nowMs();
+  const queues = answers.flatMap(({ broker, answer }) => answer.queues.map((row) => queueProgress(broker, row, nowMs)));
+  const knownLag = sum(queues, ({ lag }) => lag);
+  const whole = unreachable.length === 0 && answers.length > 0;
+  return {
+    lag: whole ? knownLag : null,
+    knownLag,
+    lagIsUpperBound: queues.some(({ lagIsUpperBound }) => lagIsUpperBound),
+    deadLetters: whole ? sum(answers, ({ answer }) => answer.deadLetters) : null,
+    queues: queues.sort(inTableOrder),
+    group: groupInfo(group),
+    members: members.map(memberInfo).sort((a, b) => compareNames(a.label + a.id, b.label + b.id)),
+    unreachable,
+  };
+}
+
+/** A group that is deleted meanwhile is left out. */
+export async function readAllProgress(link: AdminLink): Promise<GroupProgress[]> {
+  const { groups, brokers } = await link.catalogue();
+  const names = [...new Set(groups.map(({ name }) => name))];
+  const all = await inParallel(names, (name) => unless(['GROUP_NOT_FOUND'], readProgress(link, name, brokers)));
+  return all.filter((progress) => progress !== undefined);
+}

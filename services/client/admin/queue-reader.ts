@@ -1,0 +1,54 @@
+import { KIB, LIMITS } from '../../protocol/limits';
+import { BROKER_SERVICE } from '../../protocol/services';
+import { inParallel, type AdminLink } from './admin-link';
+import { storedMessage, type StoredMessage } from './stored-message';
+
+/** A listing keeps this much of each body, so that its size does not depend on theirs. */
+const LISTED_BODY_BYTES = 16 * KIB;
+
+/** Part of a queue, from `start` up to but not including `end`. */
+export interface Stretch {
+  readonly topic: string;
+  readonly broker: string;
+  readonly queueId: number;
+  readonly start: number;
+  readonly end: number;
+}
+
+/** The first messages of a stretch. It touches no group. */
+export async function readFirst(link: AdminLink, stretch: Stretch, limit: number): Promise<StoredMessage[]> {
+  const { topic, broker, queueId, end } = stretch;
+  const messages: StoredMessage[] = [];
+  for (let next = stretch.start; next < end && messages.length < limit;) {
+    const maxMessages = Math.min(limit - messages.length, end - next, LIMITS.pullBatchSize);
+    const reply = await link.broker(broker, BROKER_SERVICE.Pull, { topic, queueId, offset: next, maxMessages });
+    for (const { firstOffset, messages: run, storedAtMs, failure } of reply.runs) {
+      run.slice(0, Math.max(0, end - firstOffset)).forEach((message, index) => {
+        const found = { queueId, offset: firstOffset + index, storedAtMs, message, failure, groups: [] };
+        messages.push(storedMessage(topic, broker, found, LISTED_BODY_BYTES));
+      });
+    }
+    next = reply.nextOffset > next ? reply.nextOffset : end;
+  }
+  return messages;
+}
+
+export const newestFirst = (a: StoredMessage, b: StoredMessage): number =>
+  b.storedAtMs - a.storedAtMs || (b.offset ?? 0) - (a.offset ?? 0);
+
+/** The newest messages of several queues. It walks them backwards, and leaves a queue once it cannot add any. */
+export async function readNewest(link: AdminLink, stretches: Stretch[], limit: number): Promise<StoredMessage[]> {
+  let newest: StoredMessage[] = [];
+  let open = stretches;
+  while ((open = open.filter(({ start, end }) => start < end)).length > 0) {
+    const step = Math.ceil(limit / open.length);
+    open = await inParallel(open, async (stretch) => {
+      const start = Math.max(stretch.start, stretch.end - step);
+      const page = await readFirst(link, { ...stretch, start }, step);
+      newest = [...newest, ...page].sort(newestFirst).slice(0, limit);
+      const outrun = newest.length === limit && page[0] !== undefined && newestFirst(page[0], newest.at(-1)!) >= 0;
+      return { ...stretch, end: outrun ? stretch.start : start };
+    });
+  }
+  return newest;
+}

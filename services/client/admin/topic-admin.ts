@@ -1,0 +1,96 @@
+import type { TopicSettingsInput } from '../../protocol/generated/wire';
+import { LIMITS } from '../../protocol/limits';
+import { checkName } from '../../protocol/names';
+import { BROKER_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
+import { booleanOption, integerOption } from '../options';
+import type { AdminLink, Gathered } from './admin-link';
+import { brokerInfo, topicInfo, type BrokerInfo, type TopicInfo } from './descriptions';
+
+/** A setting that is left out keeps its value, or takes the default. `queues` can only grow. */
+export type TopicSettings = Partial<Omit<TopicInfo, 'name' | 'id'>>;
+
+export interface TopicQueue {
+  readonly broker: string;
+  readonly queueId: number;
+  /** The offset of its oldest message. */
+  readonly minOffset: number;
+  /** The offset that its next message will get. */
+  readonly maxOffset: number;
+  /** Whether order keys hash to it. A queue added after the topic was made takes only unkeyed messages. */
+  readonly takesOrderKeys: boolean;
+}
+
+export interface TopicDescription extends Gathered {
+  readonly topic: TopicInfo;
+  /** The brokers in its route. */
+  readonly brokers: BrokerInfo[];
+  readonly queues: TopicQueue[];
+  /** The groups that read it, of those that the user may see. */
+  readonly groups: string[];
+}
+
+/** A setting that was left out must stay out, and a wrong one must not wrap around on the wire. */
+export const givenInteger = (name: string, value: unknown, min: number, max?: number): number | undefined =>
+  value === undefined ? undefined : integerOption(name, value, { fallback: min, min, max });
+
+function toWire({ queues, retentionMs, dropUnread, readable, writable }: TopicSettings): TopicSettingsInput {
+  return {
+    queues: givenInteger('queues', queues, 1, LIMITS.queuesPerTopic),
+    retentionMs: givenInteger('retentionMs', retentionMs, 1),
+    dropUnread: dropUnread === undefined ? undefined : booleanOption('dropUnread', dropUnread, false),
+    readDisabled: readable === undefined ? undefined : !booleanOption('readable', readable, true),
+    writeDisabled: writable === undefined ? undefined : !booleanOption('writable', writable, true),
+  };
+}
+
+export class TopicAdmin {
+  constructor(private readonly link: AdminLink) {}
+
+  /** Succeeds again if the topic exists with these settings, and throws `CONFLICT` if it has others. */
+  async create(name: string, settings: TopicSettings = {}): Promise<{ topic: TopicInfo; created: boolean }> {
+    const request = { topic: checkName('topic', name), settings: toWire(settings) };
+    const { topic, created } = await this.link.namesrv(NAMESRV_SERVICE.CreateTopic, request);
+    return { topic: topicInfo(topic!), created };
+  }
+
+  async update(name: string, settings: TopicSettings): Promise<TopicInfo> {
+    const request = { topic: checkName('topic', name), settings: toWire(settings) };
+    return topicInfo((await this.link.namesrv(NAMESRV_SERVICE.UpdateTopic, request)).topic!);
+  }
+
+  /** Deletes its messages too. The id is needed only if two topics have one name. */
+  async delete(name: string, id?: string): Promise<void> {
+    await this.link.catalogue();
+    await this.link.namesrvOnce(NAMESRV_SERVICE.DeleteTopic, { topic: checkName('topic', name), id });
+  }
+
+  async list(): Promise<TopicInfo[]> {
+    return (await this.link.catalogue()).topics.map(topicInfo);
+  }
+
+  async get(name: string): Promise<TopicInfo> {
+    return topicInfo(await this.link.requireTopic(name));
+  }
+
+  async describe(name: string): Promise<TopicDescription> {
+    const [spec, { brokers, groups }] = await Promise.all([this.link.requireTopic(name), this.link.catalogue()]);
+    const { answers, unreachable } = await this.link.askBrokers(
+      (broker) => this.link.broker(broker, BROKER_SERVICE.GetOffsets, { topic: name }),
+      brokers,
+    );
+    const keyed = new Set(spec.orderSlots.map(({ broker, queueId }) => `${broker}/${queueId}`));
+    return {
+      topic: topicInfo(spec),
+      brokers: brokers.map(brokerInfo).filter(({ state }) => state !== 'retired'),
+      queues: answers.flatMap(({ broker, answer }) =>
+        answer.queues.map(({ queueId, minOffset, maxOffset }) => {
+          return { broker, queueId, minOffset, maxOffset, takesOrderKeys: keyed.has(`${broker}/${queueId}`) };
+        }),
+      ),
+      groups: groups
+        .filter(({ subscriptions }) => subscriptions.some(({ topicId }) => topicId === spec.id))
+        .map((group) => group.name),
+      unreachable,
+    };
+  }
+}
