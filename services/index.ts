@@ -23,3 +23,12 @@ export { Producer, type PrepareOptions, type PrepareResult } from './client/prod
 export type { ProducerOptions } from './client/producer/settings';
 export type { TransactionChecker, TransactionDecision, TransactionWatch } from './client/producer/transaction-watch';
 export type { Message } from './protocol/message';
+export type { HandlerContext } from './client/consumer/handler-run';
+export {
+  PushConsumer,
+  type BatchHandler,
+  type MessageFilter,
+  type MessageHandler,
+  type PushConsumerOptions,
+} from './client/consumer/push-consumer';
+export { DeadLetter, RetryLater } from './client/consumer/verdicts';

@@ -1,0 +1,24 @@
+/** A queue whose `shift`, unlike an array's, takes constant time at any length. */
+export class Fifo<Item> {
+  #arrived: Item[] = [];
+  /** In reverse, so that the next is at the end. */
+  #leaving: Item[] = [];
+
+  push(item: Item): void {
+    this.#arrived.push(item);
+  }
+
+  peek(): Item | undefined {
+    if (this.#leaving.length === 0 && this.#arrived.length > 0) {
+      const empty = this.#leaving;
+      this.#leaving = this.#arrived.reverse();
+      this.#arrived = empty;
+    }
+    return this.#leaving.at(-1);
+  }
+
+  shift(): Item | undefined {
+    this.peek();
+    return this.#leaving.pop();
+  }
+}

@@ -1,0 +1,139 @@
+import type { HoldMQError } from '../../protocol/errors';
+import type { Timer } from '../../runtime/clock';
+import type { Environment } from '../../runtime/environment';
+import type { ConsumeContext, ConsumeOutcome, HookChain } from '../hooks/hooks';
+import type { ConsumerEngine } from './consumer-engine';
+import type { Delivery, Demand } from './delivery';
+import { HandlerRun, type HandlerContext, type RunOwner } from './handler-run';
+import { RetryLater, setbackOf } from './verdicts';
+
+/** Handlers that never wait would keep the event loop, and with it the heartbeats that keep the leases. */
+const YIELD_AFTER_MS = 10;
+const LOG_FAILURES_EVERY_MS = 1000;
+const HANDLED: ConsumeOutcome = { ok: true };
+
+export interface PoolOptions {
+  readonly concurrency: number;
+  readonly demand: Demand;
+  readonly hooks: HookChain | undefined;
+  readonly handle: (deliveries: readonly Delivery[], context: HandlerContext) => unknown;
+}
+
+/** Runs a handler on what the engine has ready, so many at a time, and settles by its outcome. */
+export class HandlerPool implements RunOwner {
+  #running = 0;
+  #filling = false;
+  /** When handlers were first started in this turn of the event loop. */
+  #turnStartedAtMs: number | undefined;
+  #yielded = false;
+  /** For aborted handlers that the engine no longer times. */
+  readonly #overdue = new Map<HandlerRun, Timer>();
+  readonly #hooked = new WeakMap<HandlerRun, ConsumeContext>();
+  #stopped = false;
+  #failureLoggedAtMs = -Infinity;
+  #unloggedFailures = 0;
+
+  constructor(
+    private readonly engine: ConsumerEngine,
+    private readonly options: PoolOptions,
+    private readonly environment: Environment,
+  ) {}
+
+  fill(): void {
+    if (this.#filling) return;
+    this.#filling = true;
+    while (this.#running < this.options.concurrency && this.#mayGoOn()) {
+      const deliveries = this.engine.take(this.options.demand);
+      if (deliveries.length === 0) break;
+      this.#run(new HandlerRun(deliveries, this));
+    }
+    this.#filling = false;
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    for (const timer of this.#overdue.values()) timer.cancel();
+  }
+
+  /** A handler keeps its place until it ends or its time is up, so that one which never returns costs none for ever. */
+  onAborted(run: HandlerRun, reason: HoldMQError): void {
+    const open = run.deliveries.find((delivery) => delivery.open);
+    const failed = { ok: false, error: reason } as const;
+    if (!open) return this.#finish(run, failed);
+    if (this.#stopped || run.finished || this.#overdue.has(run)) return;
+    const { clock } = this.environment;
+    const check = (): void => {
+      const leftMs = open.deadlineMs - clock.monotonicMs();
+      if (leftMs > 0) this.#overdue.set(run, clock.after(leftMs, check));
+      else this.#finish(run, failed);
+    };
+    check();
+  }
+
+  #mayGoOn(): boolean {
+    const nowMs = this.environment.clock.monotonicMs();
+    if (this.#turnStartedAtMs !== undefined) {
+      this.#yielded = nowMs - this.#turnStartedAtMs > YIELD_AFTER_MS;
+      return !this.#yielded;
+    }
+    this.#turnStartedAtMs = nowMs;
+    setImmediate(() => {
+      const yielded = this.#yielded;
+      [this.#turnStartedAtMs, this.#yielded] = [undefined, false];
+      if (yielded) this.fill();
+    });
+    return true;
+  }
+
+  #run(run: HandlerRun): void {
+    this.#running++;
+    try {
+      const result = this.options.hooks ? this.#callHooked(run, this.options.hooks) : this.#call(run);
+      if (result === undefined) return this.#finish(run, HANDLED);
+      Promise.resolve(result).then(
+        () => this.#finish(run, HANDLED),
+        (error: unknown) => this.#finish(run, { ok: false, error }),
+      );
+    } catch (error) {
+      this.#finish(run, { ok: false, error });
+    }
+  }
+
+  #call(run: HandlerRun): unknown {
+    return this.options.handle(run.deliveries, run);
+  }
+
+  #callHooked(run: HandlerRun, hooks: HookChain): unknown {
+    const context = { group: this.engine.settings.group, messages: run.deliveries.map(({ message }) => message) };
+    this.#hooked.set(run, context);
+    hooks.beforeConsume(context);
+    return hooks.aroundHandler(context, () => this.#call(run));
+  }
+
+  #finish(run: HandlerRun, outcome: ConsumeOutcome): void {
+    if (run.finished) return;
+    run.finished = true;
+    if (outcome.ok) for (const delivery of run.deliveries) delivery.ack();
+    else this.#fail(run, outcome.error);
+    this.options.hooks?.afterConsume(this.#hooked.get(run)!, outcome);
+    if (this.#overdue.size > 0) {
+      this.#overdue.get(run)?.cancel();
+      this.#overdue.delete(run);
+    }
+    this.#running--;
+    this.fill();
+  }
+
+  #fail({ deliveries }: HandlerRun, err: unknown): void {
+    const setback = setbackOf(err);
+    for (const delivery of deliveries) void delivery.nack(setback);
+    if (err instanceof RetryLater) return;
+    const nowMs = this.environment.clock.monotonicMs();
+    if (nowMs - this.#failureLoggedAtMs < LOG_FAILURES_EVERY_MS) return void this.#unloggedFailures++;
+    const { topic, messageId, attempt } = deliveries[0]!.message;
+    const where = { group: this.engine.settings.group, topic, messageId, attempt };
+    const shown = err instanceof Error ? err : setback.error;
+    this.environment.logger.warn({ ...where, err: shown, othersSinceLast: this.#unloggedFailures }, 'A handler failed');
+    [this.#failureLoggedAtMs, this.#unloggedFailures] = [nowMs, 0];
+  }
+}

@@ -1,0 +1,62 @@
+import type { HoldMQError } from '../../protocol/errors';
+import type { JoinGroupRequestInput, JoinGroupResponse, Member } from '../../protocol/generated/wire';
+import { NAMESRV_SERVICE } from '../../protocol/services';
+import { finishesWithin, type Clock } from '../../runtime/clock';
+import { deferred, type Deferred } from '../../runtime/deferred';
+import { PersistentStream } from '../../runtime/rpc/persistent-stream';
+import type { Cluster } from '../cluster/cluster';
+
+const LEAVE_TIMEOUT_MS = 500;
+
+export interface MembershipListener {
+  /** What to tell namesrv of this member now. */
+  report(): JoinGroupRequestInput;
+  onChange(news: JoinGroupResponse): void;
+  onError(error: HoldMQError): void;
+}
+
+/** A consumer's link to namesrv. While that is away, the members last heard of stay in force. */
+export class Membership {
+  /** Undefined until namesrv has first answered. */
+  members: readonly Member[] | undefined;
+  readonly #stream: PersistentStream<JoinGroupRequestInput, JoinGroupResponse>;
+  readonly #clock: Clock;
+  #left: Deferred<void> | undefined;
+
+  constructor(
+    { namesrv, environment }: Cluster,
+    private readonly listener: MembershipListener,
+  ) {
+    this.#clock = environment.clock;
+    this.#stream = new PersistentStream<JoinGroupRequestInput, JoinGroupResponse>(
+      () => namesrv,
+      NAMESRV_SERVICE.JoinGroup,
+      {
+        onOpen: (stream) => {
+          stream.send({ ...listener.report(), knownMembers: [...(this.members ?? [])] });
+        },
+        onFrame: (news) => {
+          this.members = news.members;
+          listener.onChange(news);
+        },
+        onClose: (error) => (this.#left ? this.#left.resolve() : error && listener.onError(error)),
+      },
+      environment,
+    );
+    this.#stream.dial();
+  }
+
+  /** For every heartbeat and every change. */
+  speak(): void {
+    this.#stream.current?.send(this.listener.report());
+  }
+
+  /** Ending the stream, unlike dropping it, lets the last frame out, so that namesrv keeps no place for a return. */
+  async leave(): Promise<void> {
+    const stream = this.#stream.current;
+    this.#left = deferred();
+    stream?.end();
+    if (stream) await finishesWithin(this.#clock, LEAVE_TIMEOUT_MS, this.#left.promise);
+    this.#stream.stop();
+  }
+}

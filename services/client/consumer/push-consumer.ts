@@ -1,0 +1,134 @@
+import { HoldMQError } from '../../protocol/errors';
+import { LIMITS } from '../../protocol/limits';
+import { useCluster, type ClientOptions, type Cluster } from '../cluster/cluster';
+import { HookChain, type HookOptions } from '../hooks/hooks';
+import { describeValue, integerOption, invalidOption } from '../options';
+import type { ReceivedMessage } from '../received-message';
+import { ConsumerEngine } from './consumer-engine';
+import { DEFAULT_HANDLER_TIMEOUT_MS, type ConsumerOptions } from './consumer-settings';
+import { HandlerPool, type PoolOptions } from './handler-pool';
+import type { HandlerContext } from './handler-run';
+
+interface HandlerOptions {
+  /** How many handlers may run at once. Default 20. */
+  readonly concurrency?: number;
+  /** How long a handler may run before it is aborted and counts as failed. Default 15 minutes. */
+  readonly handlerTimeoutMs?: number;
+  /** The most messages in one call of a `startBatch` handler. Default 32. It never waits to fill a batch. */
+  readonly consumeMessageBatchMaxSize?: number;
+  /** Hears of trouble that the consumer deals with by itself, such as `MESSAGES_MISSED`. It is logged in any case. */
+  readonly onWarning?: (warning: HoldMQError) => void;
+}
+
+export type PushConsumerOptions = ClientOptions & ConsumerOptions & HandlerOptions & HookOptions;
+
+/** Tags joined by `||`, or an SQL-92 condition on the properties. */
+export type MessageFilter = string | { readonly tags?: string; readonly sql?: string };
+
+/** Returning acknowledges the message. Throwing has it retried; `RetryLater` and `DeadLetter` say how. */
+export type MessageHandler = (message: ReceivedMessage, context: HandlerContext) => unknown;
+
+/** The messages come from one queue, in its order, and succeed or fail together. */
+export type BatchHandler = (messages: ReceivedMessage[], context: HandlerContext) => unknown;
+
+const misuse = (problem: string, remedy: string): HoldMQError => new HoldMQError('INVALID_ARGUMENT', problem, remedy);
+
+/** A filter that is misspelt must not pass for "all messages". */
+function readFilter(filter: MessageFilter | undefined): Exclude<MessageFilter, string> {
+  if (typeof filter === 'string') return { tags: filter };
+  if (filter === undefined || filter === null) return {};
+  if (typeof filter === 'object' && Object.keys(filter).every((key) => key === 'tags' || key === 'sql')) return filter;
+  const remedy = `Give tags as 'a || b', or a condition as { sql: "a > 1" }.`;
+  throw new HoldMQError('INVALID_FILTER', `The filter is ${describeValue(filter)} of an unknown form.`, remedy);
+}
+
+/** A member of a consumer group that calls a handler for each of its messages. */
+export class PushConsumer {
+  readonly #cluster: Cluster;
+  readonly #releaseCluster: () => void;
+  readonly #engine: ConsumerEngine;
+  readonly #hooks: HookChain | undefined;
+  readonly #concurrency: number;
+  readonly #timeoutMs: number;
+  readonly #batchSize: number;
+  #subscribed = false;
+  #pool: HandlerPool | undefined;
+  #closing: Promise<void> | undefined;
+
+  constructor(options: PushConsumerOptions) {
+    ({ cluster: this.#cluster, release: this.#releaseCluster } = useCluster(options));
+    const read = (name: keyof HandlerOptions, fallback: number, max?: number): number =>
+      integerOption(name, options[name], { fallback, max });
+    this.#concurrency = read('concurrency', 20);
+    this.#timeoutMs = read('handlerTimeoutMs', DEFAULT_HANDLER_TIMEOUT_MS, LIMITS.delayMs);
+    this.#batchSize = read('consumeMessageBatchMaxSize', 32, LIMITS.pullBatchSize);
+    this.#hooks = HookChain.of(options, this.#cluster.environment.logger);
+    const { onWarning } = options;
+    if (onWarning && typeof onWarning !== 'function') throw invalidOption('onWarning', onWarning, 'Give a function.');
+    this.#engine = new ConsumerEngine(this.#cluster, options, { onReady: () => this.#pool?.fill(), onWarning });
+  }
+
+  /** Why it gets nothing for now, such as a paused group or another filter in force. */
+  get waiting(): HoldMQError | undefined {
+    return this.#engine.waiting;
+  }
+
+  /** Adds a topic, before or after `start`. With no filter it takes all messages. */
+  subscribe(topic: string, filter?: MessageFilter): this {
+    this.#checkOpen();
+    this.#engine.subscribe(topic, readFilter(filter));
+    this.#subscribed = true;
+    return this;
+  }
+
+  /**
+   * Resolves once it is a member of its group. It waits for a cluster that is not up yet. It rejects, and closes the
+   * consumer, for what waiting cannot mend, such as a missing topic or right.
+   */
+  start(handler: MessageHandler): Promise<void> {
+    return this.#start(handler, undefined, (deliveries, context) => handler(deliveries[0]!.message, context));
+  }
+
+  /** Like `start`, with up to `consumeMessageBatchMaxSize` messages a call. */
+  startBatch(handler: BatchHandler): Promise<void> {
+    return this.#start(handler, this.#batchSize, (deliveries, context) => {
+      const messages = deliveries.map(({ message }) => message);
+      return handler(messages, context);
+    });
+  }
+
+  /**
+   * Starts no more handlers, waits for the running ones (up to `drainTimeoutMs`), commits and leaves the group. It
+   * rejects if a broker could not be told of some handled messages, which may then be delivered again.
+   */
+  close(): Promise<void> {
+    return (this.#closing ??= this.#engine.close().finally(() => {
+      this.#pool?.stop();
+      this.#releaseCluster();
+    }));
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #start(handler: unknown, batchSize: number | undefined, handle: PoolOptions['handle']): Promise<void> {
+    this.#checkOpen();
+    if (typeof handler !== 'function') throw misuse(`The handler is ${describeValue(handler)}.`, 'Give a function.');
+    if (this.#pool) throw misuse('The consumer has been started already.', 'Make another for another handler.');
+    if (!this.#subscribed) throw misuse('The consumer has no topic.', 'Call subscribe(topic) before start.');
+    const demand = { maxMessages: batchSize ?? 1, batch: batchSize !== undefined, timeoutMs: this.#timeoutMs };
+    const options = { concurrency: this.#concurrency, hooks: this.#hooks, demand, handle };
+    this.#pool = new HandlerPool(this.#engine, options, this.#cluster.environment);
+    try {
+      await this.#engine.start();
+    } catch (error) {
+      await this.close();
+      throw error;
+    }
+  }
+
+  #checkOpen(): void {
+    if (this.#closing) throw new HoldMQError('CLOSED', 'The consumer was closed.', 'Make a new one.');
+  }
+}
