@@ -1,10 +1,12 @@
 // Writes all that the build derives from the protos.
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { copyFileSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { dirname } from 'node:path';
 
 const { resolve } = createRequire(import.meta.url);
 const PACKAGE = 'holdmq/v1';
+const ROCKETMQ_PACKAGE = 'apache/rocketmq/v2';
 const GENERATED = 'services/protocol/generated';
 
 /**
@@ -20,15 +22,38 @@ function writeRawProtos() {
   });
 }
 
+/** Apache RocketMQ's protos are not kept in this repository. They come from its SDK, and ship with its licence. */
+function copyRocketmqProtos() {
+  const sdk = dirname(resolve('rocketmq-client-nodejs/package.json'));
+  const { name, version } = JSON.parse(readFileSync(`${sdk}/package.json`, 'utf8'));
+  const target = `dist/proto/${ROCKETMQ_PACKAGE}`;
+  mkdirSync(target, { recursive: true });
+  copyFileSync(`${sdk}/LICENSE`, `${target}/LICENSE`);
+  const notice = [
+    `The .proto files here are unchanged copies from the npm package ${name} ${version}, part of Apache RocketMQ.`,
+    'They were developed at The Apache Software Foundation (https://www.apache.org/), under the LICENSE beside them.',
+  ];
+  writeFileSync(`${target}/NOTICE`, `${notice.join('\n')}\n`);
+  return ['definition.proto', 'service.proto'].map((file) => {
+    copyFileSync(`${sdk}/proto/${ROCKETMQ_PACKAGE}/${file}`, `${target}/${file}`);
+    return `${ROCKETMQ_PACKAGE}/${file}`;
+  });
+}
+
 function writeTypes(protos) {
   const generator = resolve('@grpc/proto-loader/build/bin/proto-loader-gen-types.js');
   const options = '--longs=Number --enums=String --defaults --includeComments --grpcLib=@grpc/grpc-js'.split(' ');
   const naming = ['--outputTemplate=%s', '--inputTemplate=%sInput'];
   execFileSync(process.execPath, [generator, ...options, ...naming, '-I', 'dist/proto', '-O', GENERATED, ...protos]);
-  const modules = readdirSync(`${GENERATED}/${PACKAGE}`).map((name) => name.replace(/\.ts$/, ''));
-  const exports = modules.map((name) => `export type * from './${PACKAGE}/${name}';\n`);
-  writeFileSync(`${GENERATED}/wire.ts`, exports.join(''));
+}
+
+function writeIndex(index, protoPackage) {
+  const modules = readdirSync(`${GENERATED}/${protoPackage}`).map((name) => name.replace(/\.ts$/, ''));
+  const exports = modules.map((name) => `export type * from './${protoPackage}/${name}';\n`);
+  writeFileSync(`${GENERATED}/${index}`, exports.join(''));
 }
 
 rmSync(GENERATED, { recursive: true, force: true });
-writeTypes(writeRawProtos());
+writeTypes([...writeRawProtos(), ...copyRocketmqProtos()]);
+writeIndex('wire.ts', PACKAGE);
+writeIndex('rocketmq-wire.ts', ROCKETMQ_PACKAGE);
