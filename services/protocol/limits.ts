@@ -11,6 +11,7 @@ export const LIMITS = {
   /** A tag, a key, an order key or a message id. */
   labelBytes: 1024,
   keysPerMessage: 64,
+  messagesPerBatch: 16_384,
   nameCharacters: 127,
   /** One gRPC message to or from a HoldMQ server. */
   frameBytes: 16 * MIB,

@@ -40,12 +40,11 @@ export class Dispatcher {
   async #answer(handler: AnyHandler & { kind: 'unary' }, raw: RawUnary, authenticate: Authenticate): Promise<unknown> {
     // grpc-js also reports a call that ended well as cancelled.
     let answered = false;
-    const onCancel = (listener: () => void): void => {
-      if (raw.cancelled) listener();
-      else raw.once('cancelled', () => answered || listener());
-    };
+    const onClose = (listener: () => void): void => void (raw.cancelled ? listener() : raw.once('cancelled', listener));
+    const onCancel = (listener: () => void): void => onClose(() => answered || listener());
+    const peer = (): string => raw.getPeer();
     try {
-      return await handler.answer(raw.request, { ...this.#callOf(raw, authenticate), onCancel });
+      return await handler.answer(raw.request, { ...this.#callOf(raw, authenticate), onCancel, onClose, peer });
     } finally {
       answered = true;
     }

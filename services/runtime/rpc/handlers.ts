@@ -14,6 +14,10 @@ export interface Call {
 export interface UnaryCall extends Call {
   /** Runs `listener` if the caller goes away before the answer, or has gone already. */
   onCancel(listener: () => void): void;
+  /** Runs `listener` when the answer has left, or the caller has. */
+  onClose(listener: () => void): void;
+  /** The caller's address and port, which the calls of one connection share. */
+  peer(): string;
 }
 
 export interface ServerStream<Response> extends Call, Sender<Response> {
