@@ -8,6 +8,7 @@ import { addDoctorCommand } from './commands/doctor';
 import { addGroupCommands } from './commands/group';
 import { addMessageCommands } from './commands/message';
 import { addNamesrvCommand } from './commands/namesrv';
+import { addSidecarCommand } from './commands/sidecar';
 import { addTopicCommands } from './commands/topic';
 import { addTransactionCommands } from './commands/transaction';
 import { addEnvironmentTwins } from './environment-twins';
@@ -24,6 +25,7 @@ const COMMANDS: ((program: Command) => void)[] = [
   addClusterCommands,
   addDoctorCommand,
   addNamesrvCommand,
+  addSidecarCommand,
 ];
 
 const manifest = readFileSync(join(__dirname, '..', '..', 'package.json'), 'utf8');

@@ -16,15 +16,11 @@ export class BufferBudget {
   #receivedBytes = 0;
 
   constructor(
-    private readonly limitBytes: number,
+    private limitBytes: number,
     private readonly queueLimitBytes: number,
     /** Called each time that another `limitBytes` have been received. */
     private readonly onTurnover: () => void,
   ) {}
-
-  get usedBytes(): number {
-    return this.#usedBytes;
-  }
 
   get shareBytes(): number {
     return Math.min(this.queueLimitBytes, Math.ceil(this.limitBytes / this.#users.size));
@@ -33,6 +29,11 @@ export class BufferBudget {
   /** While it is, what arrives must be dropped and pulled again later: any number of held pulls can wake at once. */
   get full(): boolean {
     return this.#usedBytes >= this.limitBytes;
+  }
+
+  resize(limitBytes: number): void {
+    this.limitBytes = limitBytes;
+    this.#wake();
   }
 
   join(user: BudgetUser): void {

@@ -89,11 +89,6 @@ export class ConsumerEngine {
     };
   }
 
-  /** The group's spec, once it is known. */
-  get group(): GroupSpec | undefined {
-    return this.#group;
-  }
-
   /** Before or after `start`. Throws `INVALID_NAME`, `INVALID_FILTER`, or `CONFLICT` for a second filter on a topic. */
   subscribe(topic: string, given?: FilterInput | null): void {
     const filter = normalizeFilter(given);
@@ -131,6 +126,16 @@ export class ConsumerEngine {
     if (this.#mode === 'closing' || this.#mode === mode) return;
     this.#mode = mode;
     this.#changed();
+  }
+
+  /** Replaces the `bufferBytes` setting, for engines that share one allowance. */
+  resizeBuffer(bytes: number): void {
+    this.#host.budget.resize(bytes);
+  }
+
+  /** Resolves once the acks so far are on disk. It waits for as long as a broker is away. */
+  async committed(): Promise<void> {
+    await Promise.all([...this.#pendingAcks].map((acks) => acks.confirmed()));
   }
 
   /**

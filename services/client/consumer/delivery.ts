@@ -32,7 +32,8 @@ export interface Setback {
 export interface DeliveryListener {
   /**
    * The work on a delivery should stop. If it is no longer `open`, it timed out or was settled from outside. If it
-   * still is, its lease is gone or may be: an `ack` counts even so, and a `nack` costs no attempt.
+   * still is, its lease is gone or may be: an `ack` counts even so, and a `nack` costs no attempt. It can be
+   * called again for the same delivery, when matters get worse.
    */
   onAbort(delivery: Delivery, reason: HoldMQError): void;
 }
@@ -74,6 +75,11 @@ export class Delivery {
   /** The encoded `holdmq.v1.Message`. */
   get bytes(): Buffer {
     return this.entry.bytes;
+  }
+
+  /** Whether its queue has been lost or handed over. Nothing times it then. */
+  get orphaned(): boolean {
+    return this.open && this.entry.state === 'gone';
   }
 
   /** It was handled. Acks are sent in batches, and `ConsumerEngine.close` waits for them. */

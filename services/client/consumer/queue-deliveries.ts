@@ -248,9 +248,7 @@ export class QueueDeliveries implements Settler {
     this.#abort(delivery, reason);
   }
 
-  /** A listener hears of a delivery at most twice: while it is open, and when it is closed for it. */
   #abort(delivery: Delivery, reason: HoldMQError): void {
-    if (delivery.open && delivery.abortReason) return;
     delivery.abortReason ??= reason;
     delivery.listener?.onAbort(delivery, reason);
   }

@@ -1,0 +1,92 @@
+import type { Cluster } from '../client/cluster/cluster';
+import { parseStartPosition } from '../client/cluster/start-position';
+import type { ConsumerOptions } from '../client/consumer/consumer-settings';
+import { HoldMQError } from '../protocol/errors';
+import { normalizeFilter } from '../protocol/filter/filter';
+import type { InterestInput } from '../protocol/generated/wire';
+import { checkName, checkReadableTopic } from '../protocol/names';
+import { Feed, type FeedUser } from './feed';
+
+const MAX_FEEDS = 1000;
+
+export type FeedSettings = Omit<ConsumerOptions, 'group'> & { readonly bufferBytes: number };
+
+export const sidecarStopping = (): HoldMQError =>
+  new HoldMQError(
+    'STOPPING',
+    'The sidecar is stopping.',
+    'Settle what you have. For more, call again when it is back.',
+  );
+
+/** The sidecar's feeds. Each lives while an application uses it, and they share one allowance of memory. */
+export class Feeds {
+  readonly #byKey = new Map<string, Feed>();
+  readonly #keys = new Map<Feed, string>();
+  readonly #closing = new Set<Promise<void>>();
+  #stopping = false;
+
+  constructor(
+    private readonly cluster: Cluster,
+    private readonly settings: FeedSettings,
+  ) {}
+
+  get all(): Iterable<Feed> {
+    return this.#keys.keys();
+  }
+
+  /** Throws if the interest is not valid. The caller must add a user to the feed, and `leave` it. */
+  open({ group = '', topic = '', ...interest }: InterestInput): Feed {
+    if (this.#stopping) throw sidecarStopping();
+    const { clock, random } = this.cluster.environment;
+    const { orderly = false, broadcast = false, instanceName = '' } = interest;
+    const filter = normalizeFilter(interest.filter);
+    const from = parseStartPosition(interest.from || 'earliest', clock.nowMs());
+    const instance = broadcast ? instanceName || random.id() : '';
+    const names = [checkName('group', group), checkReadableTopic(topic)];
+    const key = JSON.stringify([names, filter, orderly, broadcast, instance]);
+    const known = this.#byKey.get(key);
+    if (known) return known;
+    if (this.#keys.size >= MAX_FEEDS) {
+      const problem = `The sidecar already reads ${MAX_FEEDS} subscriptions, which is its limit.`;
+      throw new HoldMQError('BUSY', problem, 'Spread the applications over more sidecars.');
+    }
+    const options = { ...this.settings, group, from, orderly, broadcast, instanceName };
+    const feed = new Feed(this.cluster, options, topic, filter);
+    this.#byKey.set(key, feed);
+    this.#keys.set(feed, key);
+    this.#shareMemory();
+    feed.started.catch(() => this.#close(feed));
+    return feed;
+  }
+
+  leave(feed: Feed, user: FeedUser): void {
+    feed.users.delete(user);
+    if (feed.users.size === 0) this.#close(feed);
+    else feed.updateTaking();
+  }
+
+  /** Resolves once every feed has had its deliveries settled, or run out of patience, and has left its group. */
+  async stop(): Promise<void> {
+    this.#stopping = true;
+    for (const feed of this.#keys.keys()) this.#close(feed);
+    await Promise.all(this.#closing);
+  }
+
+  #close(feed: Feed): void {
+    const key = this.#keys.get(feed);
+    if (key === undefined) return;
+    this.#keys.delete(feed);
+    this.#byKey.delete(key);
+    this.#shareMemory();
+    const { logger } = this.cluster.environment;
+    const closing = feed.engine
+      .close()
+      .catch((err: unknown) => logger.warn({ err, group: feed.engine.settings.group }, 'Some acks were lost'))
+      .finally(() => this.#closing.delete(closing));
+    this.#closing.add(closing);
+  }
+
+  #shareMemory(): void {
+    for (const { engine } of this.#keys.keys()) engine.resizeBuffer(this.settings.bufferBytes / this.#keys.size);
+  }
+}

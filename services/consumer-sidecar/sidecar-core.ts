@@ -1,0 +1,160 @@
+import type { Cluster } from '../client/cluster/cluster';
+import { DEFAULT_DRAIN_TIMEOUT_MS, resolveConsumerSettings } from '../client/consumer/consumer-settings';
+import type { Setback } from '../client/consumer/delivery';
+import { HookChain, type HookOptions } from '../client/hooks/hooks';
+import { Producer } from '../client/producer/producer';
+import type { TransactionWatch } from '../client/producer/transaction-watch';
+import type { PullOptions } from '../client/pull-settings';
+import { HoldMQError } from '../protocol/errors';
+import type { InterestInput } from '../protocol/generated/wire';
+import type { Message } from '../protocol/message';
+import type { Clock } from '../runtime/clock';
+import type { Caller } from '../runtime/security/caller';
+import { Activity } from './activity';
+import { Attachment, type AttachmentHost, type AttachmentListener } from './attachment';
+import { Feeds } from './feeds';
+import { Poller } from './poller';
+import { Publisher, type Published, type PublishOptions } from './publisher';
+import { requireConsumer, Settlements } from './settlements';
+import { observeSidecar } from './sidecar-metrics';
+
+/** An application may publish just after its last ack, so a stopping sidecar waits for this much quiet. */
+const QUIET_MS = 1000;
+const LAST_SENDS_MS = 1000;
+/** A sidecar is there to stay, so it keeps its connections to the brokers between sends. */
+const PRODUCER_IDLE_MS = 600_000;
+const MAX_ATTACHMENTS = 20_000;
+
+export interface CoreOptions extends PullOptions, HookOptions {
+  /** The most bytes of messages that all subscriptions together keep in memory. Default 64 MiB. */
+  readonly bufferBytes?: number;
+  /** How long a hand-over or a stop waits for applications to settle what they have. Default 25 s. */
+  readonly drainTimeoutMs?: number;
+  /** How long a message may take to reach a disk. Default 10 s, or 2 minutes with an order key. */
+  readonly sendMsgTimeout?: number;
+}
+
+/** All that a sidecar does, apart from the protocols that it speaks. Every method checks its caller's rights first. */
+export class SidecarCore {
+  readonly #clock: Clock;
+  readonly #producer: Producer;
+  readonly #publisher: Publisher;
+  readonly #settlements: Settlements;
+  readonly #activity: Activity;
+  readonly #host: AttachmentHost;
+  readonly #sharedPollers = new Map<string, Poller>();
+  readonly #stopObserving: () => void;
+
+  constructor(
+    readonly cluster: Cluster,
+    private readonly options: CoreOptions,
+  ) {
+    const { clock, logger } = cluster.environment;
+    const { hooks, sendMsgTimeout } = options;
+    // A bad setting is refused now, and not when the first application subscribes.
+    const { bufferBytes } = resolveConsumerSettings({ ...options, group: 'any' }, clock.nowMs());
+    this.#clock = clock;
+    this.#host = {
+      feeds: new Feeds(cluster, { ...options, bufferBytes }),
+      hooks: HookChain.of(options, logger),
+      attachments: new Set(),
+      handouts: new Map(),
+    };
+    this.#producer = new Producer({ cluster, hooks, sendMsgTimeout, idleTimeoutMs: PRODUCER_IDLE_MS });
+    this.#publisher = new Publisher(this.#producer);
+    this.#settlements = new Settlements(cluster, this.#host.handouts);
+    this.#activity = new Activity(clock);
+    this.#stopObserving = observeSidecar(this.#host);
+  }
+
+  publish(
+    caller: Caller,
+    topic: string,
+    messages: readonly (Message | Buffer)[],
+    options?: PublishOptions,
+  ): Promise<Published[]> {
+    return this.#activity.track(this.#publisher.publish(caller, topic, messages, options));
+  }
+
+  cancel(caller: Caller, handle: string): Promise<void> {
+    return this.#activity.track(this.#publisher.cancel(caller, handle));
+  }
+
+  resolve(caller: Caller, handle: string, commit: boolean): Promise<void> {
+    return this.#activity.track(this.#publisher.resolve(caller, handle, commit));
+  }
+
+  watchUnresolved(caller: Caller, topic: string, ask: (handle: string, message: Message) => void): TransactionWatch {
+    return this.#publisher.watchUnresolved(caller, topic, ask);
+  }
+
+  /** For an application that stays connected. `close` the attachment when it has gone. */
+  attach(caller: Caller, interest: InterestInput, listener: AttachmentListener): Attachment {
+    requireConsumer(caller, interest);
+    if (this.#host.attachments.size >= MAX_ATTACHMENTS) {
+      const problem = `${MAX_ATTACHMENTS} applications are attached to the sidecar, which is its limit.`;
+      throw new HoldMQError('BUSY', problem, 'Spread them over more sidecars.');
+    }
+    return new Attachment(this.#host.feeds.open(interest), listener, this.#host);
+  }
+
+  /**
+   * For one application that asks call by call and can be told from others. Its rights are checked only now.
+   * `close` the poller when the application has gone, or when `receive` rejects.
+   */
+  poller(caller: Caller, interest: InterestInput, onSpent?: () => void): Poller {
+    return new Poller((listener) => this.attach(caller, interest, listener), this.#clock, onSpent);
+  }
+
+  /** The poller of all the callers that name this interest. It closes by itself, so ask for it at every call. */
+  sharedPoller(caller: Caller, interest: InterestInput): Poller {
+    requireConsumer(caller, interest);
+    if (interest.broadcast && !interest.instanceName) {
+      const problem = 'A broadcast Receive has no instance_name, so its calls cannot be told from those of others.';
+      throw new HoldMQError('INVALID_ARGUMENT', problem, 'Give each instance a name, or use Subscribe.');
+    }
+    const key = JSON.stringify(interest);
+    const known = this.#sharedPollers.get(key);
+    if (known) return known;
+    const poller = this.poller(caller, interest, () => {
+      this.#sharedPollers.delete(key);
+      poller.close();
+    });
+    this.#sharedPollers.set(key, poller);
+    return poller;
+  }
+
+  /** Resolves once the acks are on disk. Like `nack` and `extend`, it takes the handles of any sidecar. */
+  ack(caller: Caller, handles: readonly string[]): Promise<void> {
+    return this.#activity.track(this.#settlements.ack(caller, handles));
+  }
+
+  /** Acks, without waiting for the disk, the handles that this attachment has out. Returns the others. */
+  ackOwn(attachment: Attachment, handles: readonly string[]): string[] {
+    this.#activity.touch();
+    return handles.filter((handle) => {
+      const handout = this.#host.handouts.get(handle);
+      if (handout?.owner === attachment) handout.ack();
+      return handout?.owner !== attachment;
+    });
+  }
+
+  nack(caller: Caller, handle: string, setback: Setback): Promise<void> {
+    return this.#activity.track(this.#settlements.nack(caller, handle, setback));
+  }
+
+  extend(caller: Caller, handle: string, timeoutMs: number): Promise<void> {
+    return this.#activity.track(this.#settlements.extend(caller, handle, timeoutMs));
+  }
+
+  /** Takes no new messages, serves settlements and sends until the applications have finished, commits and leaves. */
+  async stop(): Promise<void> {
+    const deadlineMs = this.#clock.monotonicMs() + (this.options.drainTimeoutMs ?? DEFAULT_DRAIN_TIMEOUT_MS);
+    const left = this.#host.feeds.stop();
+    for (const { listener } of this.#host.attachments) listener.onStopping();
+    await left;
+    await this.#activity.quietFor(QUIET_MS, deadlineMs);
+    await this.#producer.close({ timeoutMs: LAST_SENDS_MS });
+    this.#stopObserving();
+  }
+}

@@ -1,0 +1,19 @@
+import { metrics, type BatchObservableResult } from '@opentelemetry/api';
+import type { AttachmentHost } from './attachment';
+
+/** Returns how to stop. The engines report on queues and buffers themselves. */
+export function observeSidecar({ attachments, feeds }: AttachmentHost): () => void {
+  const meter = metrics.getMeter('holdmq');
+  const attached = meter.createObservableGauge('holdmq.sidecar.attached', {
+    description: 'Subscribe streams, and subscriptions that are being polled',
+  });
+  const waiting = meter.createObservableGauge('holdmq.sidecar.waiting_subscriptions', {
+    description: 'Subscriptions that deliver nothing for now, because of a pause, another filter or a missing topic',
+  });
+  const observe = (result: BatchObservableResult): void => {
+    result.observe(attached, attachments.size);
+    result.observe(waiting, [...feeds.all].filter(({ engine }) => engine.waiting).length);
+  };
+  meter.addBatchObservableCallback(observe, [attached, waiting]);
+  return () => meter.removeBatchObservableCallback(observe, [attached, waiting]);
+}

@@ -1,0 +1,167 @@
+import { DEFAULT_HANDLER_TIMEOUT_MS } from '../client/consumer/consumer-settings';
+import { asHoldMQError, HoldMQError } from '../protocol/errors';
+import type { AbortInput, SubscribeRequest, SubscribeResponseInput } from '../protocol/generated/wire';
+import { MIB } from '../protocol/limits';
+import type { ServerStream, StreamListener } from '../runtime/rpc/handlers';
+import type { Attachment } from './attachment';
+import type { Taker } from './feed';
+import { sidecarStopping } from './feeds';
+import { LONGEST_HANDLE_CHARACTERS } from './receipt-handle';
+import type { SidecarCore } from './sidecar-core';
+import { deliveryToWire, errorToWire, setbackFromWire } from './wire-shapes';
+
+const DEFAULT_CREDIT = 32;
+const FRAME_BYTES = MIB;
+const ITEMS_PER_FRAME = 1024;
+/** Past this many settlements that wait for a broker, or aborts that wait for the application, it is not listened to. */
+const MAX_BACKLOG = 4096;
+
+/** One `Subscribe` call: deliveries go down as credit allows, and settlements come up. */
+export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker {
+  #attachment: Attachment | undefined;
+  #credit = DEFAULT_CREDIT;
+  #timeoutMs = DEFAULT_HANDLER_TIMEOUT_MS;
+  readonly #aborts: AbortInput[] = [];
+  /** A change that the application has yet to be told of. */
+  #news: { readonly waiting: HoldMQError | undefined } | undefined;
+  readonly #settling = new Set<Promise<void>>();
+  #scheduled = false;
+  #paused = false;
+  #stopping = false;
+  #over = false;
+
+  constructor(
+    private readonly core: SidecarCore,
+    private readonly stream: ServerStream<SubscribeResponseInput>,
+  ) {}
+
+  get hungry(): boolean {
+    return !this.#over && this.#attachment!.unsettled < this.#credit && !this.stream.congested;
+  }
+
+  serve(): boolean {
+    const attachment = this.#attachment!;
+    const maxMessages = Math.min(ITEMS_PER_FRAME, this.#credit - attachment.unsettled);
+    const handouts = attachment.take({ maxMessages, maxBytes: FRAME_BYTES, timeoutMs: this.#timeoutMs });
+    if (handouts.length === 0) return false;
+    // A message that returns with the handle that it had must not overtake its abort.
+    this.#sendAborts();
+    this.stream.send({ deliveries: handouts.map(deliveryToWire) });
+    return true;
+  }
+
+  onFrame(frame: SubscribeRequest): void {
+    const { core } = this;
+    const { caller } = this.stream;
+    const attachment = (this.#attachment ??= this.#attach(frame));
+    this.#credit = frame.credit ?? this.#credit;
+    if (frame.credit !== undefined || !attachment.taking) attachment.setTaking(this.#credit > 0);
+    for (const handle of core.ackOwn(attachment, frame.acks)) this.#settle(handle, core.ack(caller, [handle]));
+    for (const nack of frame.nacks) {
+      this.#settle(nack.receiptHandle, core.nack(caller, nack.receiptHandle, setbackFromWire(nack)));
+    }
+    for (const { receiptHandle, timeoutMs } of frame.extensions) {
+      this.#settle(receiptHandle, core.extend(caller, receiptHandle, timeoutMs || this.#timeoutMs));
+    }
+    this.#advance();
+  }
+
+  onHalfClose(): void {
+    if (this.#attachment) this.#finish();
+    else this.#attach(undefined);
+  }
+
+  onDrain(): void {
+    this.#advance();
+  }
+
+  onClose(): void {
+    this.#over = true;
+    this.#attachment?.feed.leaveLine(this);
+    this.#attachment?.close();
+  }
+
+  #attach(first: SubscribeRequest | undefined): Attachment {
+    this.stream.caller.requireSomeRight();
+    if (!first?.interest) {
+      const remedy = 'Begin with a frame such as {"interest": {"group": "billing", "topic": "orders"}}.';
+      throw new HoldMQError('INVALID_ARGUMENT', 'The first frame has no interest.', remedy);
+    }
+    this.#timeoutMs = first.timeoutMs || this.#timeoutMs;
+    const attachment = this.core.attach(this.stream.caller, first.interest, {
+      onRoom: () => this.#advanceSoon(),
+      onAbort: (handle, reason) => this.#abort(handle, reason),
+      onWaiting: (waiting) => this.#tell(waiting),
+      onStopping: () => {
+        this.#stopping = true;
+        this.#tell(sidecarStopping());
+      },
+    });
+    const { engine, started } = attachment.feed;
+    if (engine.waiting) this.#tell(engine.waiting);
+    started.catch((error: unknown) => this.#stopping || this.stream.end(error));
+    return attachment;
+  }
+
+  #settle(handle: string, work: Promise<void>): void {
+    const settling = work
+      .catch((thrown: unknown) => this.#abort(handle.slice(0, LONGEST_HANDLE_CHARACTERS), asHoldMQError(thrown)))
+      .finally(() => {
+        this.#settling.delete(settling);
+        this.#advanceSoon();
+      });
+    this.#settling.add(settling);
+  }
+
+  #abort(receiptHandle: string, reason: HoldMQError): void {
+    this.#aborts.push({ receiptHandle, error: errorToWire(reason) });
+    this.#advanceSoon();
+  }
+
+  #tell(waiting: HoldMQError | undefined): void {
+    this.#news = { waiting };
+    this.#advanceSoon();
+  }
+
+  #advanceSoon(): void {
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    queueMicrotask(() => {
+      this.#scheduled = false;
+      this.#advance();
+    });
+  }
+
+  #advance(): void {
+    const attachment = this.#attachment;
+    if (this.#over || !attachment) return;
+    if (!this.stream.congested) {
+      this.#sendAborts();
+      if (this.#news) this.stream.send({ waiting: this.#news.waiting && errorToWire(this.#news.waiting) });
+      this.#news = undefined;
+    }
+    const backedUp = this.#settling.size + this.#aborts.length > MAX_BACKLOG;
+    if (backedUp !== this.#paused) this.stream[backedUp ? 'pause' : 'resume']();
+    this.#paused = backedUp;
+    if (this.#stopping && attachment.unsettled === 0) this.#finish(sidecarStopping());
+    else if (this.hungry) attachment.feed.line(this);
+  }
+
+  #sendAborts(): void {
+    while (this.#aborts.length > 0) this.stream.send({ aborts: this.#aborts.splice(0, ITEMS_PER_FRAME) });
+  }
+
+  /** The stream ends only when all that came up it is on disk. */
+  #finish(reason?: HoldMQError): void {
+    if (this.#over) return;
+    const committed = Promise.all([this.#attachment!.feed.engine.committed(), ...this.#settling]);
+    this.onClose();
+    committed.then(
+      () => {
+        this.#sendAborts();
+        this.stream.end(reason);
+      },
+      (error: unknown) => this.stream.end(error),
+    );
+  }
+}
