@@ -32,3 +32,7 @@ export {
   type PushConsumerOptions,
 } from './client/consumer/push-consumer';
 export { DeadLetter, RetryLater } from './client/consumer/verdicts';
+export { tracing, type TracingOptions } from './client/hooks/tracing';
+export type { AssignOptions } from './client/pull-consumer/plan';
+export { PullConsumer, type PollOptions, type PullConsumerOptions } from './client/pull-consumer/pull-consumer';
+export type { Gap } from './client/pull-consumer/queue-reader';

@@ -1,4 +1,6 @@
 import { HoldMQError, quote } from '../protocol/errors';
+import { normalizeFilter } from '../protocol/filter/filter';
+import type { Filter } from '../protocol/generated/wire';
 
 /** Shows what a caller passed, without showing what an object contains. */
 export function describeValue(value: unknown): string {
@@ -33,4 +35,19 @@ export function booleanOption(name: string, value: unknown, fallback: boolean): 
   if (value === true || value === 'true') return true;
   if (value === false || value === 'false') return false;
   throw invalidOption(name, value, 'Give true or false.');
+}
+
+/** Tags such as `'paid || refunded'`, or an SQL-92 condition on the properties. */
+export type MessageFilter = string | { readonly tags?: string; readonly sql?: string };
+
+/** Anything misshapen is refused, since taking it for "all messages" would hide the mistake. */
+export function filterOption(value: unknown): Filter {
+  if (typeof value === 'string') return normalizeFilter({ tags: value });
+  const given = value ?? {};
+  const plain = Object.prototype.toString.call(given) === '[object Object]';
+  if (plain && Object.keys(given).every((key) => key === 'tags' || key === 'sql')) {
+    return normalizeFilter(given);
+  }
+  const remedy = `Give tags as 'a || b', or { sql: "a > 1" }.`;
+  throw new HoldMQError('INVALID_FILTER', 'The filter is neither tags nor SQL.', remedy);
 }

@@ -30,7 +30,7 @@ export interface RouteOptions {
 }
 
 /** How long a client keeps trying a request that has no deadline of its own. */
-const REQUEST_TIMEOUT_MS = 10_000;
+export const REQUEST_TIMEOUT_MS = 10_000;
 
 /** One try of a request gets no longer, so that a frozen broker does not use up the whole time. */
 const ATTEMPT_TIMEOUT_MS = 5000;

@@ -99,6 +99,10 @@ export class Producer {
     await (this.#closing ??= this.#close(timeoutMs));
   }
 
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
   async #close(timeoutMs: number): Promise<void> {
     for (const watch of this.#watches) watch.stop();
     const work = Promise.allSettled([this.#dispatcher.drained(), ...this.#requests]);

@@ -1,0 +1,72 @@
+import { HoldMQError, quote } from '../../protocol/errors';
+import { describeFilter, sameFilter } from '../../protocol/filter/filter';
+import { checkName, checkReadableTopic } from '../../protocol/names';
+import { NAMESRV_SERVICE } from '../../protocol/services';
+import { REQUEST_TIMEOUT_MS, type Cluster } from '../cluster/cluster';
+import type { TopicRoute } from '../cluster/route';
+import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
+import { filterOption, invalidOption, type MessageFilter } from '../options';
+import { queuesOf, type Plan, type QueueName } from './assignment';
+
+export interface AssignOptions {
+  /** Tags such as `'paid || refunded'`, or `{ sql }`. Default: all messages. */
+  readonly filter?: MessageFilter;
+  /** Default `earliest`. With `group`, it counts only if the group is new to the topic. */
+  readonly from?: StartPosition | (string & {});
+  /** Only these queues. Default: all, and those that are added later. */
+  readonly queues?: readonly QueueName[];
+  /** Start where this group stands, and let `commit` move it. It is created if need be. */
+  readonly group?: string;
+}
+
+function checkQueues(queues: unknown, route: TopicRoute): readonly QueueName[] | undefined {
+  if (queues === undefined) return undefined;
+  if (!Array.isArray(queues))
+    throw invalidOption('queues', queues, 'Give a list of { broker, queueId }, or leave it out.');
+  const known = new Set(queuesOf(route).map(({ broker, queueId }) => `${broker}/${queueId}`));
+  for (const queue of queues as (Partial<QueueName> | undefined)[]) {
+    const name = `${queue?.broker}/${queue?.queueId}`;
+    if (known.has(name)) continue;
+    const problem = `Topic ${quote(route.topic.name)} has no queue ${quote(name)}.`;
+    throw new HoldMQError('QUEUE_NOT_FOUND', problem, 'Choose from consumer.queues(topic).');
+  }
+  return queues as QueueName[];
+}
+
+/** A commit acknowledges what the filter passed over, and members would hold the leases: both must be ruled out. */
+async function subscribe({ namesrv }: Cluster, group: string, { topic, filter, start }: Plan): Promise<void> {
+  await namesrv.callUntil(
+    NAMESRV_SERVICE.EnsureSubscription,
+    { group, topic, filter, start: [...start] },
+    REQUEST_TIMEOUT_MS,
+  );
+  const described = await namesrv.callUntil(NAMESRV_SERVICE.DescribeGroup, { group }, REQUEST_TIMEOUT_MS);
+  const inForce = described.group?.subscriptions.find((subscription) => subscription.topic === topic)?.filter;
+  if (!sameFilter(inForce, filter)) {
+    const problem = `Group ${quote(group)} reads ${describeFilter(inForce)} of ${quote(topic)}, not ${describeFilter(filter)}.`;
+    throw new HoldMQError('CONFLICT', problem, 'Use its filter, or another group.');
+  }
+  if (described.members.some(({ member }) => member?.subscriptions.some((wanted) => wanted.topic === topic))) {
+    const problem = `Group ${quote(group)} has running members that read ${quote(topic)}.`;
+    throw new HoldMQError('CONFLICT', problem, 'Stop them, use another group, or read without a group.');
+  }
+}
+
+/** Checks what `assign` was given, and fixes where reading starts. */
+export async function planAssignment(
+  cluster: Cluster,
+  name: string,
+  options: AssignOptions,
+): Promise<{ plan: Plan; route: TopicRoute }> {
+  if (typeof options !== 'object' || options === null)
+    throw invalidOption('options', options, "Give an object, as in { filter: 'paid' }.");
+  const topic = checkReadableTopic(name);
+  const filter = filterOption(options.filter);
+  const group = options.group === undefined ? undefined : checkName('group', options.group);
+  const from = parseStartPosition(options.from ?? 'earliest', cluster.environment.clock.nowMs());
+  const start = await startMarks(cluster, topic, from, { firstUse: true });
+  const route = await cluster.route(topic, { firstUse: true });
+  const plan = { topic, filter, group, start, queues: checkQueues(options.queues, route) };
+  if (group !== undefined) await subscribe(cluster, group, plan);
+  return { plan, route };
+}

@@ -1,0 +1,238 @@
+import { asHoldMQError, HoldMQError, quote } from '../../protocol/errors';
+import { checkReadableTopic } from '../../protocol/names';
+import { useCluster, type ClientOptions, type Cluster } from '../cluster/cluster';
+import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
+import { ConsumeStream } from '../consume-stream';
+import { integerOption, invalidOption } from '../options';
+import { resolvePullSettings, type PullOptions } from '../pull-settings';
+import type { MessageQueue, ReceivedMessage } from '../received-message';
+import { Assignment, queuesOf, type AssignmentServices } from './assignment';
+import { Inbox } from './inbox';
+import { planAssignment, type AssignOptions } from './plan';
+import type { Gap, QueueReader } from './queue-reader';
+
+interface GapOptions {
+  /** Told when messages were deleted before they were read, or a queue was cut back. Default: log a warning. */
+  readonly onGap?: (gap: Gap) => void;
+}
+
+export type PullConsumerOptions = ClientOptions & PullOptions & GapOptions;
+
+export interface PollOptions {
+  /** How long to wait for the first message. Default `brokerSuspendMaxTimeMillis`; `Infinity` is allowed. */
+  readonly timeoutMs?: number;
+  /** Default `pullBatchSize`. */
+  readonly maxMessages?: number;
+  /** Ends the wait, with no messages. */
+  readonly signal?: AbortSignal;
+}
+
+const closed = (): HoldMQError => new HoldMQError('CLOSED', 'The consumer was closed.', 'Make a new one.');
+
+const notAssigned = (what: string): HoldMQError =>
+  new HoldMQError('INVALID_ARGUMENT', `${what} is not assigned.`, 'First: await consumer.assign(topic)');
+
+/** Reads queues of its own choice, from where it likes and at its own pace. It moves no group's cursor unless asked. */
+export class PullConsumer implements AsyncIterable<ReceivedMessage> {
+  readonly #cluster: Cluster;
+  readonly #release: () => void;
+  readonly #services: AssignmentServices;
+  readonly #inbox = new Inbox();
+  /** By topic. */
+  readonly #assignments = new Map<string, Assignment>();
+  /** By broker. */
+  readonly #streams = new Map<string, ConsumeStream>();
+  /** The last `assign`, `unassign` or `seek`. They take effect in the order called, and `poll` waits for them. */
+  #changing: Promise<unknown> | undefined;
+  #closed = false;
+
+  constructor(options: PullConsumerOptions) {
+    ({ cluster: this.#cluster, release: this.#release } = useCluster(options));
+    const { environment } = this.#cluster;
+    const {
+      onGap = (gap) => environment.logger.warn(gap, 'Reading resumed at another offset; messages may be missed.'),
+    } = options;
+    if (typeof onGap !== 'function') throw invalidOption('onGap', onGap, 'Give a function.');
+    this.#services = {
+      cluster: this.#cluster,
+      environment,
+      settings: resolvePullSettings(options),
+      inbox: this.#inbox,
+      memberId: environment.random.id(),
+      stream: (broker) => this.#stream(broker),
+      onReadersChanged: () => this.#closeUnusedStreams(),
+      onGap: (gap) => {
+        try {
+          onGap(gap);
+        } catch (thrown) {
+          this.#inbox.report(asHoldMQError(thrown));
+        }
+      },
+    };
+  }
+
+  /** A topic's queues, on brokers that are up or down. */
+  async queues(topic: string): Promise<MessageQueue[]> {
+    const route = await this.#cluster.route(checkReadableTopic(topic));
+    return queuesOf(route).map((queue) => ({ topic, ...queue }));
+  }
+
+  /** Starts reading a topic, besides any others. Assigning a topic again replaces its assignment. */
+  assign(topic: string, options: AssignOptions = {}): Promise<void> {
+    return this.#change(async () => {
+      const { plan, route } = await planAssignment(this.#cluster, topic, options);
+      if (this.#closed) throw closed();
+      this.#assignments.get(topic)?.stop();
+      this.#assignments.set(topic, new Assignment(plan, route, this.#services));
+      this.#closeUnusedStreams();
+    });
+  }
+
+  unassign(topic: string): Promise<void> {
+    return this.#change(() => {
+      this.#assignment(topic).stop();
+      this.#assignments.delete(topic);
+      this.#closeUnusedStreams();
+    });
+  }
+
+  /** Moves all the assigned queues of a topic, or one queue. A received message names its queue. */
+  seek(topic: string, position: StartPosition | (string & {})): Promise<void>;
+  seek(queue: MessageQueue, offset: number): Promise<void>;
+  seek(target: string | MessageQueue, to: unknown): Promise<void> {
+    return this.#change(async () => {
+      if (typeof target !== 'string') {
+        if (to === undefined || to === null) throw invalidOption('offset', to, 'Give the offset to read next.');
+        return this.#reader(target).seek({ offset: integerOption('offset', to, { fallback: 0, min: 0 }) });
+      }
+      if (typeof to === 'number')
+        throw invalidOption('position', to, 'An offset needs a queue; for a time, give a Date.');
+      const assignment = this.#assignment(target);
+      const position = parseStartPosition(to, this.#cluster.environment.clock.nowMs());
+      assignment.seek(await startMarks(this.#cluster, target, position));
+    });
+  }
+
+  /** The offset to `seek` to in order to go on after what has been returned. Undefined until the broker has said. */
+  position(queue: MessageQueue): number | undefined {
+    return this.#reader(queue).position;
+  }
+
+  /** The next messages, as soon as any queue has one; none if the time runs out. Each queue's come in their order. */
+  async poll(options: PollOptions = {}): Promise<ReceivedMessage[]> {
+    if (typeof options !== 'object')
+      throw invalidOption('options', options, 'Give an object, as in { timeoutMs: 1000 }.');
+    const { pullBatchSize, brokerSuspendMaxTimeMillis } = this.#services.settings;
+    const maxMessages = integerOption('maxMessages', options.maxMessages, { fallback: pullBatchSize });
+    const timeoutMs =
+      options.timeoutMs === Infinity
+        ? Infinity
+        : integerOption('timeoutMs', options.timeoutMs, { fallback: brokerSuspendMaxTimeMillis, min: 0 });
+    if (this.#closed) throw closed();
+    const { clock } = this.#cluster.environment;
+    const endsAtMs = clock.monotonicMs() + timeoutMs;
+    for (;;) {
+      while (this.#changing) await this.#changing;
+      if (this.#closed || options.signal?.aborted) return [];
+      if (this.#assignments.size === 0) throw notAssigned('A topic');
+      const messages = this.#inbox.take(maxMessages);
+      const leftMs = endsAtMs - clock.monotonicMs();
+      if (messages.length > 0 || leftMs <= 0) return messages;
+      await this.#nextChange(leftMs, options.signal);
+    }
+  }
+
+  /** Yields messages until the consumer is closed. Leaving the loop loses none, and does not close the consumer. */
+  async *[Symbol.asyncIterator](): AsyncGenerator<ReceivedMessage, void> {
+    while (!this.#closed) yield* await this.poll({ maxMessages: 1, timeoutMs: Infinity });
+  }
+
+  /** Acknowledges, for the groups given to `assign`, all that has been returned or skipped by a seek. */
+  async commit(): Promise<void> {
+    if (this.#closed) throw closed();
+    const grouped = [...this.#assignments.values()].filter(({ plan }) => plan.group !== undefined);
+    if (grouped.length === 0) {
+      throw new HoldMQError(
+        'INVALID_ARGUMENT',
+        'There is no group to commit for.',
+        'First: await consumer.assign(topic, { group })',
+      );
+    }
+    await Promise.all(grouped.map((assignment) => assignment.commit()));
+  }
+
+  /** Commits nothing. A `poll` that is waiting returns no messages. */
+  async close(): Promise<void> {
+    this.#closed = true;
+    for (const assignment of this.#assignments.values()) assignment.stop();
+    this.#assignments.clear();
+    this.#closeUnusedStreams();
+    this.#inbox.wake();
+    this.#release();
+    await this.#changing;
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  #change(work: () => void | Promise<void>): Promise<void> {
+    const change = Promise.resolve(this.#changing).then(() => (this.#closed ? Promise.reject(closed()) : work()));
+    const finished = (): void => {
+      if (this.#changing === changing) this.#changing = undefined;
+    };
+    const changing = (this.#changing = change.then(finished, finished));
+    // A promise of its own, so that a failure which the caller ignores is reported as unhandled.
+    return change.then();
+  }
+
+  #nextChange(timeoutMs: number, signal: AbortSignal | undefined): Promise<void> {
+    return new Promise((resolve) => {
+      const wake = (): void => {
+        stopListening();
+        timer.cancel();
+        signal?.removeEventListener('abort', wake);
+        resolve();
+      };
+      const stopListening = this.#inbox.onChange(wake);
+      const timer = this.#cluster.environment.clock.after(timeoutMs, wake);
+      signal?.addEventListener('abort', wake);
+    });
+  }
+
+  #assignment(topic: string): Assignment {
+    const assignment = this.#assignments.get(checkReadableTopic(topic));
+    if (!assignment) throw notAssigned(`Topic ${quote(topic)}`);
+    return assignment;
+  }
+
+  #reader(queue: MessageQueue): QueueReader {
+    const reader = this.#assignment(queue?.topic).reader(queue);
+    if (!reader) throw notAssigned(`Queue ${quote(`${queue.broker}/${queue.queueId}`)}`);
+    return reader;
+  }
+
+  #stream(broker: string): ConsumeStream {
+    let stream = this.#streams.get(broker);
+    if (stream) return stream;
+    let reported = false;
+    stream = new ConsumeStream(this.#cluster, broker, this.#services.settings.consumerTimeoutMillisWhenSuspend, {
+      onHeard: () => (reported = false),
+      onClose: (err) => {
+        if (!reported) this.#cluster.environment.logger.warn({ err, broker }, 'Lost a broker; its queues wait for it.');
+        reported = true;
+      },
+    });
+    this.#streams.set(broker, stream);
+    return stream;
+  }
+
+  #closeUnusedStreams(): void {
+    const used = new Set([...this.#assignments.values()].flatMap(({ queues }) => queues.map(({ broker }) => broker)));
+    for (const [broker, stream] of this.#streams) {
+      if (used.has(broker)) continue;
+      stream.close();
+      this.#streams.delete(broker);
+    }
+  }
+}
