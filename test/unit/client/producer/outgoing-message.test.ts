@@ -1,0 +1,55 @@
+import { toMessage } from '../../../../services/client/producer/outgoing-message';
+
+const NOW_MS = Date.UTC(2026, 0, 1);
+const read = (fields: object) => toMessage({ topic: 'orders', body: '', ...fields }, NOW_MS);
+
+test.each([
+  ['text', '中文', '中文'],
+  ['a view into a larger array', new TextEncoder().encode('abcd').subarray(1, 3), 'bc'],
+  ['an ArrayBuffer', new Uint8Array([104, 105]).buffer, 'hi'],
+])('a body may be %s', (_, body, text) => expect(read({ body }).body.toString()).toBe(text));
+
+test('numbers and booleans become text, and absent values are left out', () => {
+  const properties = { total: 1.5, big: 10n, paid: false, none: undefined, nothing: null, empty: '' };
+  expect(read({ properties, orderKey: 0, keys: [17, 'a', undefined], tag: null })).toMatchObject({
+    orderKey: '0',
+    keys: ['17', 'a'],
+    tag: '',
+  });
+  expect(read({ properties }).properties).toEqual({ total: '1.5', big: '10', paid: 'false', empty: '' });
+});
+
+test('one key needs no list, and properties may be a Map or have any name', () => {
+  expect(read({ keys: 'order-17' }).keys).toEqual(['order-17']);
+  expect(read({ properties: new Map([['a', 1]]) }).properties).toEqual({ a: '1' });
+  expect(Object.keys(read({ properties: JSON.parse('{"__proto__":"x"}') }).properties)).toEqual(['__proto__']);
+});
+
+test.each([
+  [new Date(NOW_MS + 5), NOW_MS + 5],
+  [NOW_MS + 4.2, NOW_MS + 5],
+  ['2026-01-01T00:00:01Z', NOW_MS + 1000],
+  [null, 0],
+])('deliverAt may be %p, and is never made earlier', (deliverAt, timeMs) => {
+  expect(read({ deliverAt }).deliverAtMs).toBe(timeMs);
+});
+
+test.each([
+  [{ body: undefined }, 'body is undefined'],
+  [{ body: { secret: 1 } }, 'body is an object. Give a string or bytes. For JSON, use JSON.stringify'],
+  [{ body: 17 }, 'body is 17'],
+  [{ tag: ['a', 'b'] }, 'tag is an array'],
+  [{ orderKey: {} }, 'orderKey is an object'],
+  [{ orderKey: NaN }, 'orderKey is NaN'],
+  [{ properties: 'a=b' }, 'properties is "a=b"'],
+  [{ properties: [['a', 'b']] }, 'properties is an array'],
+  [{ properties: { nested: {} } }, 'property "nested" is an object'],
+  [{ deliverAt: new Date('soon') }, 'Invalid Date'],
+  [{ deliverAt: 30_000 }, 'deliverAt is 30000'],
+  [{ deliverAt: NOW_MS / 1000 }, 'Unix milliseconds'],
+  [{ deliverAt: Infinity }, 'deliverAt is Infinity'],
+  [{ bornAtMs: -1 }, 'bornAtMs is -1'],
+])('%p is refused, naming the field', (fields, text) => {
+  expect(() => read(fields)).toThrow(expect.objectContaining({ code: 'INVALID_ARGUMENT' }));
+  expect(() => read(fields)).toThrow(text);
+});
