@@ -90,7 +90,7 @@ export class HookChain {
   }
 
   #guard(name: keyof Hooks, run: () => unknown): void {
-    const report = (err: unknown): void => this.logger.error({ err }, `A ${name} hook failed.`);
+    const report = (err: unknown): void => this.logger.error({ err }, `The ${name} hook failed.`);
     try {
       const result = run();
       if (result instanceof Promise) result.catch(report);
