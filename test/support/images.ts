@@ -1,0 +1,6 @@
+/** The images that tests on containers use. test/hosts sets the variables where nothing can be pulled. */
+export const IMAGES = {
+  /** What `npm run image` builds. */
+  holdmq: process.env.IMAGE ?? 'holdmq:dev',
+  redis: process.env.REDIS_IMAGE ?? 'redis:7.2',
+};
