@@ -13,6 +13,7 @@ import { BufferBudget } from './buffer-budget';
 import { resolveConsumerSettings, type ConsumerOptions, type ConsumerSettings } from './consumer-settings';
 import type { Delivery, Demand } from './delivery';
 import { Membership } from './membership';
+import { notYet } from './owned-queue';
 import { ReadyQueues } from './ready-queues';
 import { TopicSubscription, type GroupView, type SubscriptionHost } from './topic-subscription';
 import { Warnings } from './warnings';
@@ -87,6 +88,12 @@ export class ConsumerEngine {
         else if (this.#pendingAcks.delete(acks) && this.#mode === 'closing') this.#changed();
       },
     };
+  }
+
+  /** Undefined only if every queue of its share has been pulled to its end. A broker that is away is not empty. */
+  get behind(): HoldMQError | undefined {
+    if (this.#phase !== 'running') return this.waiting ?? notYet('The consumer has not joined its group yet.');
+    return [...this.#topics.values()].map(({ behind }) => behind).find(Boolean);
   }
 
   /** Before or after `start`. Throws `INVALID_NAME`, `INVALID_FILTER`, or `CONFLICT` for a second filter on a topic. */

@@ -27,6 +27,9 @@ const EXPECTED_REFUSALS = new Set([
   'LEASE_LOST',
 ]);
 
+export const notYet = (problem: string): HoldMQError =>
+  new HoldMQError('UNAVAILABLE', problem, 'Wait longer. If it lasts, run: holdmq doctor');
+
 /** One queue for the length of one lease: acquire, pull and deliver, then drain, commit and release. */
 export class OwnedQueue implements Tenant {
   /** Whether it is in the engine's list of queues that have messages to take. */
@@ -104,6 +107,13 @@ export class OwnedQueue implements Tenant {
 
   get floor(): number {
     return this.#floor;
+  }
+
+  /** Why there may be messages that it has not pulled. */
+  get behind(): HoldMQError | undefined {
+    if (this.link.trouble) return this.link.trouble;
+    if (!this.lease.live) return notYet(`The lease on ${this.#describe()} has not been granted yet.`);
+    return this.puller.caughtUp ? undefined : notYet(`The end of ${this.#describe()} has not been reached yet.`);
   }
 
   /** Whether a handler may start at this monotonic time, and has a message to start on. */

@@ -29,8 +29,10 @@ export class QueuePuller implements BudgetUser {
   nextOffset = 0;
   /** Whether the buffer, or the consumer's budget, was too full for the last pull that was wanted. */
   backPressured = false;
+  /** Whether the last answer reached the queue's end. Only then is a pull held. */
+  caughtUp = false;
   #requestId: number | undefined;
-  /** What the next reply should weigh, or 0 if the queue has been read to its end. */
+  /** What the next reply should weigh, unless it is caught up. */
   #expectedBytes = 0;
   #reservedBytes = 0;
   #sentAtMs = 0;
@@ -63,8 +65,8 @@ export class QueuePuller implements BudgetUser {
     if (this.backPressured) return;
 
     // A pull that has room set aside for it declines to be held, and so gives the room back soon.
-    const holdMs = this.#expectedBytes > 0 ? 0 : settings.brokerSuspendMaxTimeMillis;
-    budget.reserve((this.#reservedBytes = this.#expectedBytes));
+    const holdMs = this.caughtUp ? settings.brokerSuspendMaxTimeMillis : 0;
+    budget.reserve((this.#reservedBytes = this.caughtUp ? 0 : this.#expectedBytes));
     const { topic, queueId } = this.queue;
     const request = { topic, queueId, offset: this.nextOffset, maxMessages, maxBytes, holdMs, leaseToken };
     this.#sentAtMs = this.context.environment.clock.monotonicMs();
@@ -76,7 +78,7 @@ export class QueuePuller implements BudgetUser {
     if (this.#requestId !== undefined) this.stream.cancelPull(this.#requestId);
     this.#retry?.cancel();
     this.#retry = undefined;
-    this.backPressured = false;
+    this.backPressured = this.caughtUp = false;
     this.#finished();
   }
 
@@ -97,11 +99,12 @@ export class QueuePuller implements BudgetUser {
 
   #read({ status, runs, nextOffset, maxOffset }: PullResponse): void {
     const { budget, metrics, environment } = this.context;
-    if (this.#reservedBytes > 0) metrics.pulled(environment.clock.monotonicMs() - this.#sentAtMs);
+    if (!this.caughtUp) metrics.pulled(environment.clock.monotonicMs() - this.#sentAtMs);
     const bytes = sizeOf(runs);
     const dropped = runs.length > 0 && budget.full;
     this.#failures = 0;
-    this.#expectedBytes = dropped || nextOffset < maxOffset ? bytes : 0;
+    this.#expectedBytes = bytes;
+    this.caughtUp = !dropped && (nextOffset >= maxOffset || status === 'PULL_STATUS_NO_NEW_MESSAGE');
     budget.received(bytes);
     if (dropped) return;
     if (nextOffset < this.nextOffset) {
@@ -116,6 +119,7 @@ export class QueuePuller implements BudgetUser {
   #refused(error: HoldMQError): void {
     if (error.code === 'LEASE_LOST' || error.code === 'CURSOR_RESET') return this.listener.onLeaseLost(error);
     const { clock, random } = this.context.environment;
+    this.caughtUp = false;
     this.#retry = clock.after(backoffMs(random, ++this.#failures), () => {
       this.#retry = undefined;
       this.onRoom();

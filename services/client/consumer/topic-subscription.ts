@@ -10,7 +10,7 @@ import type { BufferBudget } from './buffer-budget';
 import { TopicMetrics, type TopicLoad } from './consumer-metrics';
 import type { ConsumerSettings } from './consumer-settings';
 import { Enrolment } from './enrolment';
-import { OwnedQueue, type OwnedQueueListener } from './owned-queue';
+import { notYet, OwnedQueue, type OwnedQueueListener } from './owned-queue';
 import type { QueueContext } from './queue-context';
 import { filterConflict, queueName, queuesOf, shareOf, sharers } from './queue-shares';
 
@@ -93,6 +93,17 @@ export class TopicSubscription implements QueueContext {
 
   get enrolled(): boolean {
     return this.enrolment.marks !== undefined;
+  }
+
+  /** Why there may be messages of this member's share that it has not pulled. */
+  get behind(): HoldMQError | undefined {
+    if (this.waiting) return this.waiting;
+    if (!this.#share) return notYet(`The queues of ${quote(this.topic)} have not been shared out yet.`);
+    for (const name of this.#share.queues.keys()) {
+      const reason = this.queues.has(name) ? this.queues.get(name)!.behind : notYet(`Queue ${name} is changing hands.`);
+      if (reason) return reason;
+    }
+    return undefined;
   }
 
   get load(): TopicLoad {
