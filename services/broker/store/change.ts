@@ -1,0 +1,49 @@
+import type { Entry } from './log/record';
+import type { Operation } from './state/operations';
+import type { Queue } from './state/queue';
+import type { State } from './state/state';
+
+/** Collects what one record will say. It must be written in the tick that builds it, as it hands out offsets. */
+export class Change {
+  readonly operations: Operation[] = [];
+  readonly entries: Entry[] = [];
+  /** The queues that grow, each with its next offset after the change. */
+  readonly grown = new Map<Queue, number>();
+
+  constructor(
+    private readonly state: State,
+    readonly nowMs: number,
+  ) {}
+
+  add(operation: Operation): this {
+    this.operations.push(operation);
+    return this;
+  }
+
+  /** Puts entries at the end of a queue, and returns the offset of the first. */
+  append(queue: Queue, entries: readonly Entry[], dueAtMs?: readonly number[]): number {
+    const first = this.grown.get(queue) ?? queue.next;
+    if (entries.length === 0) return first;
+    this.grown.set(queue, first + entries.length);
+    this.add({ ...this.#run(queue, entries), first, atMs: this.nowMs, dueAtMs });
+    return first;
+  }
+
+  /** Stores entries again, with the consecutive offsets and the time that they have. */
+  copy(queue: Queue, entries: readonly Entry[], first: number, atMs: number, dueAtMs?: readonly number[]): void {
+    this.add({ ...this.#run(queue, entries), first, atMs, dueAtMs, copied: true });
+  }
+
+  settle({ topicId, queueId }: Queue, offsets: readonly number[]): this {
+    return offsets.length === 0 ? this : this.add({ op: 'settle', topicId, queueId, offsets });
+  }
+
+  #run(
+    queue: Queue,
+    entries: readonly Entry[],
+  ): { op: 'entries'; queue: number; topicId: string; queueId: number; count: number } {
+    for (const entry of entries) this.entries.push(entry);
+    const { topicId, queueId } = queue;
+    return { op: 'entries', queue: this.state.numberQueue(queue), topicId, queueId, count: entries.length };
+  }
+}

@@ -1,0 +1,14 @@
+import type { Clock } from '../../runtime/clock';
+import type { Entries } from './entries';
+import type { Journal } from './journal';
+import type { Segments } from './log/segments';
+import type { State } from './state/state';
+
+/** What each of the store's features is built on. */
+export interface Core {
+  readonly state: State;
+  readonly journal: Journal;
+  readonly segments: Segments;
+  readonly entries: Entries;
+  readonly clock: Clock;
+}

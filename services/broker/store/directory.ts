@@ -1,0 +1,80 @@
+import { HoldMQError, messageOf } from '../../protocol/errors';
+import { MIB } from '../../protocol/limits';
+import type { Environment } from '../../runtime/environment';
+import { DamageReports } from './damage-reports';
+import { isOutOfSpace, type Disk } from './disk/disk';
+import { DiskSpace } from './disk/disk-space';
+import { INDEX_DIRECTORY, LOG_DIRECTORY, TORN_DIRECTORY } from './disk/layout';
+import { PageCache } from './index/page-cache';
+import { claimIdentity, unusable, type Identity } from './log/identity';
+import { Segments } from './log/segments';
+import { Recovery } from './recovery';
+import type { Queue } from './state/queue';
+import { State } from './state/state';
+
+const MAX_SEGMENT_BYTES = 1024 * MIB;
+const USUAL_SEGMENT_BYTES = 64 * MIB;
+/** On a small volume, segments are smaller, so that copying one forward fits in the reserve. */
+const SEGMENTS_PER_VOLUME = 32;
+
+export interface DirectorySettings {
+  readonly brokerName: string;
+  /** Default: 64 MiB, or less on a volume under 2 GiB. */
+  readonly segmentBytes?: number | undefined;
+  /** Treats the volume as no larger than this, with only the log on it. */
+  readonly maxLogBytes?: number | undefined;
+}
+
+/** A data directory after recovery, before anything is appended. */
+export interface Recovered {
+  readonly identity: Identity;
+  readonly state: State;
+  readonly segments: Segments;
+  readonly damage: DamageReports;
+  readonly space: DiskSpace;
+  readonly recovery: Recovery;
+  readonly segmentBytes: number;
+  readonly end: number;
+}
+
+export function lockDirectory(disk: Disk): () => void {
+  const unlock = disk.lock();
+  if (unlock) return unlock;
+  throw unusable(`A running broker is using ${disk.location}.`, 'Stop it first, or use another data directory.');
+}
+
+/** Words a failure of the file system for the operator. */
+export function explainFailure(disk: Disk, error: unknown): HoldMQError {
+  if (error instanceof HoldMQError) return error.code === 'STOPPING' ? explainFailure(disk, error.cause) : error;
+  const problem = `Cannot use the data directory ${disk.location} as user ${process.getuid?.() ?? 'unknown'}: ${messageOf(error)}.`;
+  const remedy = isOutOfSpace(error)
+    ? 'Grow the volume, or free some of it.'
+    : "Make it a directory that this user can write; in Kubernetes, set the pod's fsGroup.";
+  return unusable(problem, remedy, error);
+}
+
+export async function recoverDirectory(
+  disk: Disk,
+  settings: DirectorySettings,
+  { random, logger }: Environment,
+): Promise<Recovered> {
+  const identity = await claimIdentity(disk, settings.brokerName, random);
+  for (const directory of [LOG_DIRECTORY, INDEX_DIRECTORY, TORN_DIRECTORY]) disk.makeDirectory(directory);
+  await disk.syncDirectory('.');
+
+  const findOldest = ({ number }: Queue): number =>
+    segments.list.reduce((oldest, { index }) => Math.min(oldest, index.span(number)?.first ?? Infinity), Infinity);
+  const state: State = new State(findOldest);
+  const damage = new DamageReports(state, logger);
+  const files = { disk, salt: identity.salt, cache: new PageCache() };
+  const segments = new Segments(files, damage, (path) => logger.warn({ path }, 'Rebuilding a garbled index'));
+
+  const space = new DiskSpace(disk, {
+    maxBytes: settings.maxLogBytes ?? Infinity,
+    usedBytes: () => segments.totalBytes,
+  });
+  const usualBytes = Math.min(USUAL_SEGMENT_BYTES, Math.floor(space.totalBytes / SEGMENTS_PER_VOLUME));
+  const segmentBytes = Math.min(MAX_SEGMENT_BYTES, settings.segmentBytes ?? usualBytes);
+  const recovery = new Recovery(state, segments, damage, logger);
+  return { identity, state, segments, damage, space, recovery, segmentBytes, end: await recovery.run() };
+}

@@ -1,0 +1,132 @@
+import { crc32 } from 'node:zlib';
+import { KIB } from '../../protocol/limits';
+import { decodeMessage } from '../../protocol/message-codec';
+import type { DamageReports } from './damage-reports';
+import { firstWhereAsync } from './index/binary-search';
+import { isDense, type Row, type Span } from './index/segment-index';
+import type { Entry, Envelope } from './log/record';
+import type { Extent, Segment, Segments } from './log/segments';
+import type { Queue } from './state/queue';
+import type { State } from './state/state';
+
+/** Two payloads this close are read with one call: room for a record's head, not for much of other queues. */
+const MAX_GAP_BYTES = 4 * KIB;
+
+/** An entry as it was read. */
+export interface Loaded {
+  readonly row: Row;
+  readonly bytes: Buffer;
+  readonly envelope: Envelope | undefined;
+}
+
+/** For storing a loaded entry again. */
+export const entryOf = ({ bytes }: Loaded, envelope: Envelope | undefined): Entry => ({
+  bytes,
+  message: decodeMessage(bytes),
+  envelope,
+});
+
+/** The first rows that fit in `maxBytes`, and at least one. */
+export function rowsWithin(rows: readonly Row[], maxBytes: number): Row[] {
+  let total = 0;
+  const tooMany = rows.findIndex((row, index) => (total += row.length) > maxBytes && index > 0);
+  return rows.slice(0, tooMany < 0 ? rows.length : tooMany);
+}
+
+function extentsOf(rows: readonly Row[]): Extent[] {
+  const extents: { start: number; length: number }[] = [];
+  for (const { start, length } of rows) {
+    const last = extents.at(-1);
+    const gap = last ? start - (last.start + last.length) : -1;
+    if (last && gap >= 0 && gap <= MAX_GAP_BYTES) last.length += gap + length;
+    else extents.push({ start, length });
+  }
+  return extents;
+}
+
+/** Finds and reads entries, whichever segments they are in. Call it only within `Segments.reading`. */
+export class Entries {
+  constructor(
+    private readonly state: State,
+    private readonly segments: Segments,
+    private readonly damage: DamageReports,
+  ) {}
+
+  /** A queue's next rows from an offset on, with none left out between them. Empty only if there is none. */
+  async rows(queue: Queue, from: number, limit: number): Promise<Row[]> {
+    const ask = (segment: Segment): Promise<Row[]> =>
+      this.segments.query(segment, (index) => index.rows(queue.number, from, limit));
+    const candidates: { segment: Segment; span: Span }[] = [];
+    const { list } = this.segments;
+    for (let at = list.length - 1; at >= 0; at--) {
+      const span = list[at]!.index.span(queue.number);
+      if (!span || span.last < from) continue;
+      if (span.first <= from && isDense(span)) return ask(list[at]!);
+      candidates.push({ segment: list[at]!, span });
+    }
+    // Entries that were copied forward lie in a later segment than those that follow them.
+    const merged = new Map<number, Row>();
+    let completeUpTo = Infinity;
+    for (const { segment, span } of candidates.sort((a, b) => a.span.first - b.span.first)) {
+      if (span.first > completeUpTo) break;
+      const rows = await ask(segment);
+      for (const row of rows) if (row.segment > (merged.get(row.offset)?.segment ?? -1)) merged.set(row.offset, row);
+      completeUpTo = Math.min(completeUpTo, rows.at(-1)?.offset ?? Infinity);
+    }
+    const rows = [...merged.values()].filter((row) => row.offset <= completeUpTo);
+    return rows.sort((a, b) => a.offset - b.offset).slice(0, limit);
+  }
+
+  /** One result for each row: undefined, and reported, if the entry is damaged. */
+  async load(rows: readonly Row[]): Promise<(Loaded | undefined)[]> {
+    const loaded: (Loaded | undefined)[] = [];
+    while (loaded.length < rows.length) {
+      const { segment } = rows[loaded.length]!;
+      let end = loaded.length;
+      while (rows[end]?.segment === segment) end++;
+      const neighbours = rows.slice(loaded.length, end);
+      const extents = extentsOf(neighbours);
+      const buffers = await this.segments.read(segment, extents);
+      let at = 0;
+      for (const row of neighbours) {
+        const start = row.start - extents[at]!.start;
+        loaded.push(this.#check(row, buffers[at]!.subarray(start, start + row.length)));
+        if (start + row.length === extents[at]!.length) at++;
+      }
+    }
+    return loaded;
+  }
+
+  /** Undefined if it is gone or damaged. */
+  async at(queue: Queue, offset: number): Promise<Loaded | undefined> {
+    const [row] = await this.rows(queue, offset, 1);
+    return row?.offset === offset ? (await this.load([row]))[0] : undefined;
+  }
+
+  /** The first offset stored at or after a moment, or the queue's end. */
+  async offsetAt(queue: Queue, atMs: number): Promise<number> {
+    let best = queue.maxOffset;
+    for (const segment of this.segments.list) {
+      const span = segment.index.span(queue.number);
+      if (!span || span.newestAtMs < atMs || span.first >= best) continue;
+      const rowFrom = async (step: number): Promise<Row | undefined> =>
+        (await this.segments.query(segment, (index) => index.rows(queue.number, span.first + step, 1)))[0];
+      const isLate = async (step: number): Promise<boolean> => ((await rowFrom(step))?.storedAtMs ?? Infinity) >= atMs;
+      const found = await rowFrom(await firstWhereAsync(span.last - span.first, isLate));
+      best = Math.min(best, found?.offset ?? best);
+    }
+    return Math.max(best, queue.minOffset);
+  }
+
+  #check(row: Row, payload: Buffer): Loaded | undefined {
+    if (payload.length !== row.length || crc32(payload) !== row.crc) {
+      const queue = this.state.queuesByNumber.get(row.queue);
+      if (queue)
+        this.damage.entry({ queue, offset: row.offset, position: row.segment + row.start, length: row.length });
+      return undefined;
+    }
+    if (row.envelopeLength === 0) return { row, bytes: payload, envelope: undefined };
+    const envelope = JSON.parse(payload.toString('utf8', 0, row.envelopeLength)) as Envelope;
+    return { row, bytes: payload.subarray(row.envelopeLength), envelope };
+  }
+}

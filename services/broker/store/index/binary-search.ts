@@ -1,0 +1,21 @@
+/** The first index below `count` for which `reached` holds, or `count`. Once it holds, it must hold for all later ones. */
+export function firstWhere(count: number, reached: (index: number) => boolean): number {
+  let [low, high] = [0, count];
+  while (low < high) {
+    const middle = Math.floor((low + high) / 2);
+    if (reached(middle)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+/** `firstWhere`, for a test that reads the disk. */
+export async function firstWhereAsync(count: number, reached: (index: number) => Promise<boolean>): Promise<number> {
+  let [low, high] = [0, count];
+  while (low < high) {
+    const middle = Math.floor((low + high) / 2);
+    if (await reached(middle)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}

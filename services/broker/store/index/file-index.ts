@@ -1,0 +1,167 @@
+import { crc32 } from 'node:zlib';
+import { readFile, type Disk } from '../disk/disk';
+import { indexPath } from '../disk/layout';
+import { decodeFrame } from '../log/frame';
+import { firstWhere, firstWhereAsync } from './binary-search';
+import {
+  bucketOf,
+  INDEX_LAYOUT,
+  PAGE_BYTES,
+  pageIsIntact,
+  pageSeed,
+  SPAN,
+  SPAN_BYTES,
+  tablesOf,
+  type IndexHeader,
+  type Table,
+} from './index-format';
+import type { PageCache } from './page-cache';
+import { decodeRow, isDense, type Row, type SegmentIndex, type Span } from './segment-index';
+
+/** The index file must be rebuilt from its segment. */
+export class GarbledIndex extends Error {}
+
+export interface IndexFiles {
+  readonly disk: Disk;
+  readonly salt: number;
+  readonly cache: PageCache;
+}
+
+/** The index of a sealed segment. Only its header and its spans are in memory. */
+export class FileIndex implements SegmentIndex {
+  nextDueAtMs: number;
+  /** The timers before this one are known to be no longer pending. */
+  #nextTimer = 0;
+  readonly #spans: DataView;
+  readonly #tables: ReturnType<typeof tablesOf>;
+  readonly #seed: number;
+
+  constructor(
+    private readonly files: IndexFiles,
+    private readonly header: IndexHeader,
+    spans: Buffer,
+  ) {
+    // A copy, since a small buffer would pin the pool that it was cut from.
+    this.#spans = new DataView(new Uint8Array(spans).buffer);
+    this.#tables = tablesOf(header);
+    this.#seed = pageSeed(header, files.salt);
+    this.nextDueAtMs = header.timerCount > 0 ? header.firstDueAtMs : Infinity;
+  }
+
+  /** Undefined if the file is missing, garbled, or made for a segment of another size. */
+  static async load(files: IndexFiles, base: number, segmentBytes: number): Promise<FileIndex | undefined> {
+    const path = indexPath(base);
+    const header = decodeFrame<IndexHeader>(await readFile(files.disk, path, 0, PAGE_BYTES), files.salt);
+    if (header?.layout !== INDEX_LAYOUT || header.base !== base || header.segmentBytes !== segmentBytes)
+      return undefined;
+    const spans = await readFile(files.disk, path, PAGE_BYTES, header.spanCount * SPAN_BYTES);
+    return crc32(spans) === header.spansCrc ? new FileIndex(files, header, spans) : undefined;
+  }
+
+  span(queue: number): Span | undefined {
+    const at = this.#findSpan(queue);
+    return at === undefined ? undefined : this.#spanAt(at);
+  }
+
+  spans(): Span[] {
+    return Array.from({ length: this.header.spanCount }, (_, index) => this.#spanAt(index * SPAN_BYTES));
+  }
+
+  async rows(queue: number, from: number, limit: number): Promise<Row[]> {
+    const at = this.#findSpan(queue);
+    if (at === undefined) return [];
+    const { rows } = this.#tables;
+    const span = this.#spanAt(at);
+    const firstRow = this.#spans.getUint32(at + SPAN.firstRow, true);
+    const skipped =
+      isDense(span) || from <= span.first
+        ? Math.max(0, from - span.first)
+        : await firstWhereAsync(span.count, async (index) => (await this.#row(firstRow + index)).offset >= from);
+    return this.#rows(rows, firstRow + skipped, firstRow + Math.min(span.count, skipped + limit));
+  }
+
+  async rowsWithHash(hash: number, skip: number, limit: number): Promise<Row[]> {
+    const [from, to] = this.header.buckets.slice(bucketOf(hash)) as [number, number];
+    const places: number[] = [];
+    await this.#visit(this.#tables.hashes, from, to, (page, at) => {
+      if (page.getUint32(at, true) === hash) places.push(page.getUint32(at + 4, true));
+    });
+    const rows: Row[] = [];
+    for (const place of places.reverse().slice(skip, skip + limit)) rows.push(await this.#row(place));
+    return rows;
+  }
+
+  async dueTimers(nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]> {
+    const { timers } = this.#tables;
+    const due: Row[] = [];
+    for (let next = this.#nextTimer; next < timers.count;) {
+      for (const row of await this.#rows(timers, next, Math.min(timers.count, next + timers.perPage))) {
+        if (due.length === 0) [this.#nextTimer, this.nextDueAtMs] = [next, row.dueAtMs];
+        if (row.dueAtMs > nowMs || due.length === limit) return due;
+        if (isPending(row)) due.push(row);
+        next++;
+      }
+    }
+    if (due.length === 0) [this.#nextTimer, this.nextDueAtMs] = [timers.count, Infinity];
+    return due;
+  }
+
+  /** Reads every page, and throws `GarbledIndex` if one fails its checksum. */
+  async check(): Promise<void> {
+    for (let page = this.#tables.rows.firstPage; page < this.#tables.timers.endPage; page++) await this.#load(page, 1);
+  }
+
+  #findSpan(queue: number): number | undefined {
+    const queueAt = (index: number): number => this.#spans.getUint32(index * SPAN_BYTES + SPAN.queue, true);
+    const index = firstWhere(this.header.spanCount, (candidate) => queueAt(candidate) >= queue);
+    return index < this.header.spanCount && queueAt(index) === queue ? index * SPAN_BYTES : undefined;
+  }
+
+  #spanAt(at: number): Span {
+    return {
+      queue: this.#spans.getUint32(at + SPAN.queue, true),
+      first: this.#spans.getFloat64(at + SPAN.first, true),
+      last: this.#spans.getFloat64(at + SPAN.last, true),
+      count: this.#spans.getUint32(at + SPAN.count, true),
+      bytes: this.#spans.getUint32(at + SPAN.bytes, true),
+      newestAtMs: this.#spans.getFloat64(at + SPAN.newestAtMs, true),
+    };
+  }
+
+  async #row(place: number): Promise<Row> {
+    return (await this.#rows(this.#tables.rows, place, place + 1))[0]!;
+  }
+
+  async #rows(table: Table, from: number, to: number): Promise<Row[]> {
+    const rows: Row[] = [];
+    await this.#visit(table, from, to, (page, at) => rows.push(decodeRow(page, at, this.header.base)));
+    return rows;
+  }
+
+  async #visit(table: Table, from: number, to: number, visit: (page: DataView, at: number) => void): Promise<void> {
+    for (let item = from; item < to;) {
+      const number = table.pageOf(item);
+      const page =
+        this.files.cache.get(this.#key(number)) ?? (await this.#load(number, table.pageOf(to - 1) - number + 1));
+      do visit(page, table.startInPage(item));
+      while (++item < to && item % table.perPage !== 0);
+    }
+  }
+
+  /** Reads pages into the cache, and returns the first. */
+  async #load(first: number, count: number): Promise<DataView> {
+    const path = indexPath(this.header.base);
+    const bytes = await readFile(this.files.disk, path, first * PAGE_BYTES, count * PAGE_BYTES);
+    const pages = Array.from({ length: count }, (_, index) => {
+      const page = bytes.subarray(index * PAGE_BYTES, (index + 1) * PAGE_BYTES);
+      if (!pageIsIntact(page, first + index, this.#seed)) throw new GarbledIndex(`${path} is garbled`);
+      return new DataView(new Uint8Array(page).buffer);
+    });
+    pages.forEach((page, index) => this.files.cache.set(this.#key(first + index), page));
+    return pages[0]!;
+  }
+
+  #key(page: number): string {
+    return `${this.header.base}/${this.#seed}/${page}`;
+  }
+}

@@ -1,0 +1,152 @@
+import { crc32 } from 'node:zlib';
+import { encodeFrame } from '../log/frame';
+import type { MemoryIndex } from './memory-index';
+import { ROW, ROW_BYTES, type Span } from './segment-index';
+
+// An index file is a page for its header, then the spans, then three tables in checksummed pages: the rows by queue
+// and offset, the hashes by bucket, and the timers by due time. It is never synced, since it can be rebuilt.
+
+/** Raise this with any change to the layout. Files with another are rebuilt. */
+export const INDEX_LAYOUT = 1;
+export const PAGE_BYTES = 4096;
+const PAGE_CRC_AT = PAGE_BYTES - 4;
+export const HASH_ITEM_BYTES = 8;
+const BUCKETS = 256;
+
+export const SPAN = { first: 0, last: 8, newestAtMs: 16, queue: 24, count: 28, bytes: 32, firstRow: 36 } as const;
+export const SPAN_BYTES = 40;
+
+export interface IndexHeader {
+  readonly layout: number;
+  readonly base: number;
+  readonly segmentBytes: number;
+  readonly spanCount: number;
+  readonly spansCrc: number;
+  readonly rowCount: number;
+  readonly timerCount: number;
+  readonly firstDueAtMs: number;
+  /** Where each bucket of hashes starts, and where the last one ends. */
+  readonly buckets: readonly number[];
+}
+
+/** Items of one size, none of which crosses a page. */
+export class Table {
+  readonly perPage: number;
+  readonly endPage: number;
+
+  constructor(
+    readonly firstPage: number,
+    readonly itemBytes: number,
+    readonly count: number,
+  ) {
+    this.perPage = Math.floor(PAGE_CRC_AT / itemBytes);
+    this.endPage = firstPage + Math.ceil(count / this.perPage);
+  }
+
+  pageOf(item: number): number {
+    return this.firstPage + Math.floor(item / this.perPage);
+  }
+
+  startInPage(item: number): number {
+    return (item % this.perPage) * this.itemBytes;
+  }
+
+  startInFile(item: number): number {
+    return this.pageOf(item) * PAGE_BYTES + this.startInPage(item);
+  }
+}
+
+export function tablesOf(header: IndexHeader): { rows: Table; hashes: Table; timers: Table } {
+  const rows = new Table(1 + Math.ceil((header.spanCount * SPAN_BYTES) / PAGE_BYTES), ROW_BYTES, header.rowCount);
+  const hashes = new Table(rows.endPage, HASH_ITEM_BYTES, header.buckets[BUCKETS]!);
+  return { rows, hashes, timers: new Table(hashes.endPage, ROW_BYTES, header.timerCount) };
+}
+
+export const bucketOf = (hash: number): number => hash % BUCKETS;
+
+/** Ties each page to its header, so that a page left by an earlier version of the file does not pass. */
+export const pageSeed = (header: IndexHeader, salt: number): number => crc32(JSON.stringify(header), salt);
+
+const pageChecksum = (page: Buffer, number: number, seed: number): number =>
+  crc32(page.subarray(0, PAGE_CRC_AT), (seed ^ number) >>> 0);
+
+export const pageIsIntact = (page: Buffer, number: number, seed: number): boolean =>
+  page.length === PAGE_BYTES && pageChecksum(page, number, seed) === page.readUInt32LE(PAGE_CRC_AT);
+
+function encodeSpans(spans: readonly Span[]): Buffer {
+  const bytes = Buffer.alloc(spans.length * SPAN_BYTES);
+  let firstRow = 0;
+  spans.forEach((span, index) => {
+    const at = index * SPAN_BYTES;
+    bytes.writeDoubleLE(span.first, at + SPAN.first);
+    bytes.writeDoubleLE(span.last, at + SPAN.last);
+    bytes.writeDoubleLE(span.newestAtMs, at + SPAN.newestAtMs);
+    bytes.writeUInt32LE(span.queue, at + SPAN.queue);
+    bytes.writeUInt32LE(span.count, at + SPAN.count);
+    bytes.writeUInt32LE(span.bytes, at + SPAN.bytes);
+    bytes.writeUInt32LE(firstRow, at + SPAN.firstRow);
+    firstRow += span.count;
+  });
+  return bytes;
+}
+
+/** Calls `visit` for each hash of a row that has a place in the file. */
+function forEachHash(index: MemoryIndex, places: Int32Array, visit: (hash: number, place: number) => void): void {
+  for (let at = 0; at < 2 * index.hashCount; at += 2) {
+    const place = places[index.hashes[at + 1]!]!;
+    if (place >= 0) visit(index.hashes[at]!, place);
+  }
+}
+
+export interface EncodedIndex {
+  readonly header: IndexHeader;
+  readonly spans: Buffer;
+  readonly file: Buffer;
+}
+
+export function encodeIndex(index: MemoryIndex, segmentBytes: number, salt: number): EncodedIndex {
+  const spanList = index.spans();
+  const spans = encodeSpans(spanList);
+  const timers = index.timerNumbers();
+  const places = new Int32Array(index.rowCount).fill(-1);
+  let rowCount = 0;
+  for (const { queue } of spanList) for (const row of index.rowNumbers(queue)) places[row] = rowCount++;
+  const buckets = new Array<number>(BUCKETS + 1).fill(0);
+  forEachHash(index, places, (hash) => buckets[bucketOf(hash) + 1]!++);
+  for (let bucket = 1; bucket <= BUCKETS; bucket++) buckets[bucket]! += buckets[bucket - 1]!;
+
+  const header: IndexHeader = {
+    layout: INDEX_LAYOUT,
+    base: index.base,
+    segmentBytes,
+    spanCount: spanList.length,
+    spansCrc: crc32(spans),
+    rowCount,
+    timerCount: timers.length,
+    firstDueAtMs: timers.length > 0 ? index.view.getFloat64(timers[0]! * ROW_BYTES + ROW.dueAtMs, true) : 0,
+    buckets,
+  };
+  const tables = tablesOf(header);
+  const file = Buffer.alloc(tables.timers.endPage * PAGE_BYTES);
+  file.set(encodeFrame(header, salt));
+  file.set(spans, PAGE_BYTES);
+
+  const [source, target] = [new Uint32Array(index.view.buffer), new Uint32Array(file.buffer)];
+  const copyRow = (row: number, start: number): void => {
+    for (let word = 0; word < ROW_BYTES / 4; word++) target[start / 4 + word] = source[(row * ROW_BYTES) / 4 + word]!;
+  };
+  places.forEach((place, row) => place >= 0 && copyRow(row, tables.rows.startInFile(place)));
+  timers.forEach((row, place) => copyRow(row, tables.timers.startInFile(place)));
+  const nextInBucket = [...buckets];
+  forEachHash(index, places, (hash, place) => {
+    const start = tables.hashes.startInFile(nextInBucket[bucketOf(hash)]!++);
+    file.writeUInt32LE(place, file.writeUInt32LE(hash, start));
+  });
+
+  const seed = pageSeed(header, salt);
+  for (let number = tables.rows.firstPage; number < tables.timers.endPage; number++) {
+    const page = file.subarray(number * PAGE_BYTES, (number + 1) * PAGE_BYTES);
+    page.writeUInt32LE(pageChecksum(page, number, seed), PAGE_CRC_AT);
+  }
+  return { header, spans, file };
+}

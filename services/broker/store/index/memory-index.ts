@@ -1,0 +1,160 @@
+import { Heap } from 'heap-js';
+import { EntryTable, type LogRecord } from '../log/record';
+import type { EntriesOperation } from '../state/operations';
+import { firstWhere } from './binary-search';
+import { byDueTime, decodeRow, ROW, ROW_BYTES, type Row, type SegmentIndex, type Span } from './segment-index';
+
+const FIRST_CAPACITY = 64;
+
+interface QueueRows {
+  /** Row numbers. Copying forward adds them out of order; `#ordered` mends that when they are next needed. */
+  rows: number[];
+  inOrder: boolean;
+  first: number;
+  last: number;
+  bytes: number;
+  newestAtMs: number;
+}
+
+/** The index of a segment that is being written or scanned. Rows are numbered as they arrive. */
+export class MemoryIndex implements SegmentIndex {
+  rowCount = 0;
+  hashCount = 0;
+  /** Pairs of a hash and its row's number. */
+  hashes = new Uint32Array(2 * FIRST_CAPACITY);
+  view = new DataView(new ArrayBuffer(FIRST_CAPACITY * ROW_BYTES));
+  readonly #queues = new Map<number, QueueRows>();
+  readonly #timers = new Heap<number>((a, b) => this.#compareTimers(a, b));
+
+  constructor(readonly base: number) {}
+
+  get nextDueAtMs(): number {
+    const next = this.#timers.peek();
+    return next === undefined ? Infinity : this.#dueAtMs(next);
+  }
+
+  add({ position, operations, bytes }: LogRecord): void {
+    let table: EntryTable | undefined;
+    for (const operation of operations) {
+      if (operation.op === 'entries') this.#addRun(operation, (table ??= new EntryTable(bytes)), position - this.base);
+    }
+  }
+
+  span(queue: number): Span | undefined {
+    const found = this.#queues.get(queue);
+    if (!found) return undefined;
+    const { first, last, bytes, newestAtMs } = found;
+    return { queue, first, last, count: this.rowNumbers(queue).length, bytes, newestAtMs };
+  }
+
+  spans(): Span[] {
+    return [...this.#queues.keys()].sort((a, b) => a - b).map((queue) => this.span(queue)!);
+  }
+
+  /** The numbers of a queue's rows, by rising offset. Of two copies of an entry, only the later is given. */
+  rowNumbers(queue: number): readonly number[] {
+    const found = this.#queues.get(queue);
+    if (found && !found.inOrder) {
+      const sorted = found.rows.sort((a, b) => this.#offset(a) - this.#offset(b) || b - a);
+      found.rows = sorted.filter((row, at) => at === 0 || this.#offset(row) !== this.#offset(sorted[at - 1]!));
+      found.inOrder = true;
+    }
+    return found?.rows ?? [];
+  }
+
+  /** The numbers of the timers that may still be pending, the earliest first. */
+  timerNumbers(): number[] {
+    return this.#timers.toArray().sort((a, b) => this.#compareTimers(a, b));
+  }
+
+  rows(queue: number, from: number, limit: number): Promise<Row[]> {
+    const numbers = this.rowNumbers(queue);
+    const start = firstWhere(numbers.length, (at) => this.#offset(numbers[at]!) >= from);
+    return Promise.resolve(numbers.slice(start, start + limit).map((row) => this.#row(row)));
+  }
+
+  rowsWithHash(hash: number, skip: number, limit: number): Promise<Row[]> {
+    const numbers: number[] = [];
+    for (let at = 2 * (this.hashCount - 1); at >= 0 && numbers.length < skip + limit; at -= 2) {
+      if (this.hashes[at] === hash) numbers.push(this.hashes[at + 1]!);
+    }
+    return Promise.resolve(numbers.slice(skip).map((row) => this.#row(row)));
+  }
+
+  dueTimers(nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]> {
+    const due = new Map<number, Row>();
+    while (due.size < limit && this.nextDueAtMs <= nowMs) {
+      const number = this.#timers.pop()!;
+      const row = this.#row(number);
+      if (isPending(row)) due.set(number, row);
+    }
+    // They stay until they are seen to have fired.
+    for (const number of due.keys()) this.#timers.push(number);
+    return Promise.resolve([...due.values()].sort(byDueTime));
+  }
+
+  #addRun({ queue, first, count, atMs, dueAtMs }: EntriesOperation, table: EntryTable, recordStart: number): void {
+    let own = this.#queues.get(queue);
+    if (!own) this.#queues.set(queue, (own = { rows: [], inOrder: true, first, last: -1, bytes: 0, newestAtMs: 0 }));
+    own.inOrder &&= first > own.last;
+    own.first = Math.min(own.first, first);
+    own.last = Math.max(own.last, first + count - 1);
+    own.newestAtMs = Math.max(own.newestAtMs, atMs);
+    const view = this.#viewWithRoom(count);
+    for (let index = 0; index < count; index++) {
+      table.next();
+      const number = this.rowCount++;
+      const at = number * ROW_BYTES;
+      view.setFloat64(at + ROW.offset, first + index, true);
+      view.setFloat64(at + ROW.storedAtMs, atMs, true);
+      view.setFloat64(at + ROW.dueAtMs, dueAtMs?.[index] ?? 0, true);
+      view.setUint32(at + ROW.queue, queue, true);
+      view.setUint32(at + ROW.start, recordStart + table.start, true);
+      view.setUint32(at + ROW.length, table.length, true);
+      view.setUint32(at + ROW.envelopeLength, table.envelopeLength, true);
+      view.setUint32(at + ROW.crc, table.crc, true);
+      view.setUint32(at + ROW.tagHash, table.tagHash, true);
+      own.rows.push(number);
+      own.bytes += table.length;
+      for (let hash = 0; hash < table.hashCount; hash++) this.#addHash(table.hash(hash), number);
+      if (dueAtMs) this.#timers.push(number);
+    }
+  }
+
+  #viewWithRoom(rows: number): DataView {
+    const neededBytes = (this.rowCount + rows) * ROW_BYTES;
+    if (neededBytes > this.view.byteLength) {
+      const grown = new Uint8Array(2 * neededBytes);
+      grown.set(new Uint8Array(this.view.buffer));
+      this.view = new DataView(grown.buffer);
+    }
+    return this.view;
+  }
+
+  #addHash(hash: number, row: number): void {
+    const at = 2 * this.hashCount++;
+    if (at === this.hashes.length) {
+      const grown = new Uint32Array(2 * at);
+      grown.set(this.hashes);
+      this.hashes = grown;
+    }
+    this.hashes[at] = hash;
+    this.hashes[at + 1] = row;
+  }
+
+  #compareTimers(a: number, b: number): number {
+    return this.#dueAtMs(a) - this.#dueAtMs(b) || a - b;
+  }
+
+  #row(number: number): Row {
+    return decodeRow(this.view, number * ROW_BYTES, this.base);
+  }
+
+  #offset(number: number): number {
+    return this.view.getFloat64(number * ROW_BYTES + ROW.offset, true);
+  }
+
+  #dueAtMs(number: number): number {
+    return this.view.getFloat64(number * ROW_BYTES + ROW.dueAtMs, true);
+  }
+}

@@ -1,0 +1,71 @@
+/** Where one entry is, and what can be known of it without reading it. */
+export interface Row {
+  /** The base of the segment that has it. */
+  readonly segment: number;
+  /** The queue's number in this store. */
+  readonly queue: number;
+  readonly offset: number;
+  readonly storedAtMs: number;
+  /** 0 unless it is a timer. */
+  readonly dueAtMs: number;
+  /** Where its payload starts in the segment's file. */
+  readonly start: number;
+  readonly length: number;
+  readonly envelopeLength: number;
+  readonly crc: number;
+  readonly tagHash: number;
+}
+
+/** What one segment has of one queue. Once entries have been copied forward, spans can overlap and have holes. */
+export interface Span {
+  readonly queue: number;
+  readonly first: number;
+  readonly last: number;
+  readonly count: number;
+  readonly bytes: number;
+  readonly newestAtMs: number;
+}
+
+export const isDense = ({ first, last, count }: Span): boolean => last - first + 1 === count;
+
+/** One segment's share of the consume queues, the key index and the timers. It is derived from the segment alone. */
+export interface SegmentIndex {
+  /** No timer that is still pending is due before this. */
+  readonly nextDueAtMs: number;
+  span(queue: number): Span | undefined;
+  spans(): Span[];
+  /** The queue's first rows at or above an offset. */
+  rows(queue: number, from: number, limit: number): Promise<Row[]>;
+  /** Rows with an id or key of this hash, the latest first, after passing over `skip` of them. */
+  rowsWithHash(hash: number, skip: number, limit: number): Promise<Row[]>;
+  /** The earliest pending timers that are due. A timer that is seen to be no longer pending is never offered again. */
+  dueTimers(nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]>;
+}
+
+export const byDueTime = (a: Row, b: Row): number => a.dueAtMs - b.dueAtMs || a.offset - b.offset;
+
+export const ROW = {
+  offset: 0,
+  storedAtMs: 8,
+  dueAtMs: 16,
+  queue: 24,
+  start: 28,
+  length: 32,
+  envelopeLength: 36,
+  crc: 40,
+  tagHash: 44,
+} as const;
+export const ROW_BYTES = 48;
+
+export const decodeRow = (view: DataView, at: number, segment: number): Row => ({
+  segment,
+  queue: view.getUint32(at + ROW.queue, true),
+  offset: view.getFloat64(at + ROW.offset, true),
+  storedAtMs: view.getFloat64(at + ROW.storedAtMs, true),
+  dueAtMs: view.getFloat64(at + ROW.dueAtMs, true),
+  start: view.getUint32(at + ROW.start, true),
+  length: view.getUint32(at + ROW.length, true),
+  envelopeLength: view.getUint32(at + ROW.envelopeLength, true),
+  crc: view.getUint32(at + ROW.crc, true),
+  tagHash: view.getUint32(at + ROW.tagHash, true),
+});

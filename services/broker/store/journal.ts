@@ -1,0 +1,161 @@
+import { HoldMQError, messageOf } from '../../protocol/errors';
+import type { Clock } from '../../runtime/clock';
+import { Change } from './change';
+import { isOutOfSpace } from './disk/disk';
+import type { DiskSpace, Purpose } from './disk/disk-space';
+import { CommitLog } from './log/commit-log';
+import type { Identity } from './log/identity';
+import type { LogRecord } from './log/record';
+import type { Segments } from './log/segments';
+import { saveCheckpoint } from './state/checkpoint';
+import type { Operation } from './state/operations';
+import { TIMERS, type Queue } from './state/queue';
+import type { State } from './state/state';
+
+/** Times of storing do not follow the clock back by less than this, so that they can be searched. */
+const MAX_CLOCK_STEP_MS = 60_000;
+
+export interface JournalParts {
+  readonly state: State;
+  readonly segments: Segments;
+  readonly space: DiskSpace;
+  readonly clock: Clock;
+  readonly identity: Identity;
+  readonly segmentBytes: number;
+}
+
+export interface JournalListener {
+  onReadable(queue: Queue): void;
+  onSynced(durationMs: number): void;
+  /** A segment has had its last sync. */
+  onSealed(): void;
+  onTimerAdded(): void;
+  onFatal(error: HoldMQError): void;
+}
+
+const unavailable = (problem: string, cause?: unknown): HoldMQError =>
+  new HoldMQError('STOPPING', problem, 'Try again, here or on another broker.', { cause });
+
+/** The one way to change the store: a change is appended to the log, then applied to the state. */
+export class Journal {
+  readonly log: CommitLog;
+  /** When the active segment was started. */
+  rolledAtMs = 0;
+  failed = false;
+  #refusal: HoldMQError | undefined;
+  #unsynced = new Set<Queue>();
+  #lastStoredAtMs = 0;
+  #synced: { of: Promise<void>; promise: Promise<void> } | undefined;
+
+  constructor(
+    private readonly parts: JournalParts,
+    end: number,
+    private readonly listener: JournalListener,
+  ) {
+    this.log = new CommitLog(parts.segments, parts.identity, end, parts.segmentBytes, {
+      onSync: () => this.#beginSync(),
+      onSealed: () => listener.onSealed(),
+      onFailure: (error) => this.fail(error),
+    });
+  }
+
+  change(): Change {
+    const nowMs = this.parts.clock.nowMs();
+    if (nowMs > this.#lastStoredAtMs || nowMs < this.#lastStoredAtMs - MAX_CLOCK_STEP_MS) this.#lastStoredAtMs = nowMs;
+    return new Change(this.parts.state, this.#lastStoredAtMs);
+  }
+
+  /** Writes bookkeeping. */
+  note(...operations: Operation[]): void {
+    const change = this.change();
+    for (const operation of operations) change.add(operation);
+    this.write(change, 'bookkeeping');
+  }
+
+  /** If this throws, nothing has changed. */
+  write(change: Change, purpose: Purpose): void {
+    const { state, space } = this.parts;
+    this.checkWritable();
+    if (change.operations.length === 0) return;
+    if (this.log.activeIsFull && !space.full) this.roll();
+    const record = this.log.encode(change.operations, change.entries);
+    space.claim(record.bytes.length, purpose);
+    // The first failure frees the ballast, which is there for bookkeeping.
+    if (!this.#append(record) && !(purpose === 'bookkeeping' && this.#append(record))) throw space.refusal();
+    for (const operation of change.operations) state.apply(operation);
+    for (const queue of change.grown.keys()) {
+      this.#unsynced.add(queue);
+      if (queue.queueId === TIMERS) this.listener.onTimerAdded();
+    }
+  }
+
+  /** Starts a new segment. Returns false if there is no room for one. */
+  roll(): boolean {
+    const { state, segments, clock } = this.parts;
+    this.checkWritable();
+    const earlier = segments.list.map(({ base, size }) => [base, size] as const);
+    const rolled = this.#ifRoom(() => this.log.roll(saveCheckpoint(state, earlier)));
+    if (rolled) this.rolledAtMs = clock.nowMs();
+    return rolled;
+  }
+
+  /** Resolves once every change so far is on disk. All who wait for one commit share a promise. */
+  synced(): Promise<void> {
+    const commit = this.log.synced();
+    if (this.#synced?.of !== commit) {
+      const promise = commit.catch((error: unknown) =>
+        Promise.reject(unavailable("The broker's disk has failed.", error)),
+      );
+      this.#synced = { of: commit, promise };
+    }
+    return this.#synced.promise;
+  }
+
+  checkWritable(): void {
+    if (this.#refusal) throw this.#refusal;
+  }
+
+  refuseWrites(): void {
+    this.#refusal ??= unavailable('The broker is stopping.');
+  }
+
+  /** Stops the store for good: what is on disk can no longer be known without a recovery. */
+  fail(cause: unknown): void {
+    if (this.failed) return;
+    this.failed = true;
+    this.#refusal = unavailable("The broker's disk has failed.", cause);
+    const problem = `The store in ${this.parts.segments.files.disk.location} has failed: ${messageOf(cause)}.`;
+    const remedy = 'Check the volume, then start the broker again; it recovers all that it acknowledged.';
+    this.listener.onFatal(new HoldMQError('STORE_UNUSABLE', problem, remedy, { cause }));
+  }
+
+  #append(record: LogRecord): boolean {
+    return this.#ifRoom(() => this.log.append(record));
+  }
+
+  #ifRoom(write: () => void): boolean {
+    try {
+      write();
+      return true;
+    } catch (error) {
+      if (!isOutOfSpace(error)) {
+        this.fail(error);
+        throw this.#refusal!;
+      }
+      this.parts.space.exhausted();
+      return false;
+    }
+  }
+
+  #beginSync(): () => void {
+    const queues = [...this.#unsynced];
+    const ends = queues.map((queue) => queue.next);
+    const startedAtMs = this.parts.clock.monotonicMs();
+    this.#unsynced = new Set();
+    return () => {
+      queues.forEach((queue, index) => (queue.maxOffset = ends[index]!));
+      this.listener.onSynced(this.parts.clock.monotonicMs() - startedAtMs);
+      for (const queue of queues) this.listener.onReadable(queue);
+    };
+  }
+}

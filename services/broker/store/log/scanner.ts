@@ -1,0 +1,80 @@
+import { MIB } from '../../../protocol/limits';
+import type { File } from '../disk/disk';
+import { decodeRecord, EntryTable, RECORD_HEADER_BYTES, RECORD_MAGIC, recordLength, type LogRecord } from './record';
+
+const WINDOW_BYTES = MIB;
+
+export interface ScanVisitor {
+  /** Return false to stop. */
+  record(record: LogRecord): boolean | void;
+  /** Log positions between which no record is intact. Return false to stop. */
+  unreadable(from: number, to: number): boolean | void;
+}
+
+export interface ScanRange {
+  /** The log position of the file's first byte. */
+  readonly base: number;
+  readonly from: number;
+  /** It may lie beyond the end of the file. */
+  readonly to: number;
+  readonly salt: number;
+}
+
+/** Visits a segment's records in order. After bad bytes it searches for the next intact record. */
+export async function scan(file: File, { base, from, to, salt }: ScanRange, visitor: ScanVisitor): Promise<void> {
+  const end = Math.min(to, base + file.size());
+  let window: Buffer = Buffer.alloc(0);
+  let [windowAt, position, intactUpTo] = [from, from, from];
+  let needed = RECORD_HEADER_BYTES;
+  while (position + RECORD_HEADER_BYTES <= end) {
+    if (position + needed > windowAt + window.length) {
+      window = await file.read(position - base, Math.min(Math.max(needed, WINDOW_BYTES), end - position));
+      windowAt = position;
+      if (window.length < needed) break;
+    }
+    const rest = window.subarray(position - windowAt);
+    const magicAt = rest.indexOf(RECORD_MAGIC);
+    needed = RECORD_HEADER_BYTES;
+    if (magicAt !== 0) {
+      position += magicAt > 0 ? magicAt : rest.length - RECORD_MAGIC.length + 1;
+      continue;
+    }
+    const length = recordLength(rest);
+    if (length > rest.length && position + length <= end) {
+      needed = length;
+      continue;
+    }
+    const record = length <= rest.length ? decodeRecord(rest.subarray(0, length), position, salt) : undefined;
+    if (!record) {
+      position++;
+      continue;
+    }
+    if (position > intactUpTo && visitor.unreadable(intactUpTo, position) === false) return;
+    if (visitor.record(record) === false) return;
+    intactUpTo = position += length;
+  }
+  if (to > intactUpTo) visitor.unreadable(intactUpTo, to);
+}
+
+export interface DamagedEntry {
+  readonly queue: { readonly topicId: string; readonly queueId: number };
+  readonly offset: number;
+  readonly position: number;
+  readonly length: number;
+}
+
+/** The entries of a record whose payloads fail their checksums. */
+export function damagedEntries({ position, operations, bytes }: LogRecord): DamagedEntry[] {
+  const damaged: DamagedEntry[] = [];
+  let table: EntryTable | undefined;
+  for (const operation of operations) {
+    if (operation.op !== 'entries') continue;
+    table ??= new EntryTable(bytes);
+    for (let offset = operation.first; offset < operation.first + operation.count; offset++) {
+      table.next();
+      if (table.payloadIsIntact()) continue;
+      damaged.push({ queue: operation, offset, position: position + table.start, length: table.length });
+    }
+  }
+  return damaged;
+}

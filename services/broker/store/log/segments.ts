@@ -1,0 +1,150 @@
+import { MIB } from '../../../protocol/limits';
+import { withFile, writeFileIfRoom, type File } from '../disk/disk';
+import { indexPath, segmentPath } from '../disk/layout';
+import { FileIndex, GarbledIndex, type IndexFiles } from '../index/file-index';
+import { encodeIndex } from '../index/index-format';
+import { MemoryIndex } from '../index/memory-index';
+import type { SegmentIndex } from '../index/segment-index';
+import { SEGMENT_HEADER_BYTES } from './identity';
+import { damagedEntries, scan, type DamagedEntry } from './scanner';
+
+/** What this process wrote this recently is taken to be in the page cache, and is read without leaving the thread. */
+const HOT_BYTES = 128 * MIB;
+
+export interface Segment {
+  /** The log position of its first byte. */
+  readonly base: number;
+  size: number;
+  index: SegmentIndex;
+  /** Open from its creation until its last sync. */
+  file?: File | undefined;
+}
+
+/** Bad bytes that a scan found. */
+export interface DamageListener {
+  entry(entry: DamagedEntry): void;
+  unreadable(from: number, to: number): void;
+}
+
+export interface Extent {
+  readonly start: number;
+  readonly length: number;
+}
+
+export async function indexByScanning(
+  { disk, salt }: IndexFiles,
+  { base, size }: Pick<Segment, 'base' | 'size'>,
+  damage: DamageListener,
+): Promise<MemoryIndex> {
+  const index = new MemoryIndex(base);
+  await withFile(disk.open(segmentPath(base), 'read'), (file) =>
+    scan(
+      file,
+      { base, from: base + SEGMENT_HEADER_BYTES, to: base + size, salt },
+      {
+        record(record) {
+          index.add(record);
+          for (const entry of damagedEntries(record)) damage.entry(entry);
+        },
+        unreadable: (from, to) => damage.unreadable(from, to),
+      },
+    ),
+  );
+  return index;
+}
+
+/** Moves a sealed segment's index from memory to its file, if there is room. */
+export function saveIndex(files: IndexFiles, segment: Segment): void {
+  if (!(segment.index instanceof MemoryIndex)) return;
+  const { header, spans, file } = encodeIndex(segment.index, segment.size, files.salt);
+  if (writeFileIfRoom(files.disk, indexPath(segment.base), file)) segment.index = new FileIndex(files, header, spans);
+}
+
+/** The log's segments, for those who read them. */
+export class Segments {
+  /** The oldest first, and the active one last. It is replaced, not changed, so a reader can keep it over a wait. */
+  list: readonly Segment[] = [];
+  /** Where this process began to write. */
+  writtenFrom = Infinity;
+  readonly #byBase = new Map<number, Segment>();
+  readonly #readers = new Set<Promise<unknown>>();
+  readonly #rebuilds = new Map<Segment, Promise<void>>();
+
+  constructor(
+    readonly files: IndexFiles,
+    private readonly damage: DamageListener,
+    private readonly onRebuild: (path: string) => void,
+  ) {}
+
+  get totalBytes(): number {
+    return this.list.reduce((sum, { size }) => sum + size, 0);
+  }
+
+  add(segment: Segment): void {
+    this.list = [...this.list, segment];
+    this.#byBase.set(segment.base, segment);
+  }
+
+  /** Hides a segment from new readers. Once `dropped` has settled and earlier readers are done, deletes its files. */
+  async remove(segment: Segment, dropped: Promise<void>): Promise<void> {
+    this.list = this.list.filter((other) => other !== segment);
+    await Promise.all([dropped, this.readersDone()]);
+    this.#byBase.delete(segment.base);
+    await this.files.disk.remove(segmentPath(segment.base));
+    await this.files.disk.remove(indexPath(segment.base));
+  }
+
+  /** Every read goes through here. No segment that was listed when `work` began is deleted before it ends. */
+  async reading<T>(work: () => Promise<T>): Promise<T> {
+    const reader = work();
+    this.#readers.add(reader);
+    try {
+      return await reader;
+    } finally {
+      this.#readers.delete(reader);
+    }
+  }
+
+  async readersDone(): Promise<void> {
+    await Promise.allSettled([...this.#readers]);
+  }
+
+  /** Asks a segment's index, which is rebuilt if it proves to be garbled. */
+  async query<T>(segment: Segment, ask: (index: SegmentIndex) => Promise<T>): Promise<T> {
+    const { index } = segment;
+    try {
+      return await ask(index);
+    } catch (error) {
+      if (!(error instanceof GarbledIndex)) throw error;
+      if (segment.index === index) await this.#rebuild(segment);
+      return ask(segment.index);
+    }
+  }
+
+  async read(base: number, extents: readonly Extent[]): Promise<Buffer[]> {
+    const segment = this.#byBase.get(base)!;
+    const readCached = (file: File): Buffer[] => extents.map(({ start, length }) => file.readCached(start, length));
+    if (segment.file) return readCached(segment.file);
+    const active = this.list.at(-1)!;
+    const isHot = base >= this.writtenFrom && active.base + active.size - (base + extents[0]!.start) <= HOT_BYTES;
+    return withFile(this.files.disk.open(segmentPath(base), 'read'), async (file) => {
+      if (isHot) return readCached(file);
+      const reads = extents.map(({ start, length }) => file.read(start, length));
+      // The file must stay open until all have ended, even if one fails.
+      await Promise.allSettled(reads);
+      return Promise.all(reads);
+    });
+  }
+
+  #rebuild(segment: Segment): Promise<void> {
+    let rebuild = this.#rebuilds.get(segment);
+    if (!rebuild) {
+      this.onRebuild(indexPath(segment.base));
+      rebuild = indexByScanning(this.files, segment, this.damage)
+        .then((index) => void (segment.index = index))
+        .finally(() => this.#rebuilds.delete(segment));
+      this.#rebuilds.set(segment, rebuild);
+    }
+    return rebuild;
+  }
+}

@@ -1,0 +1,75 @@
+import { MIB } from '../../protocol/limits';
+import type { Message } from '../../protocol/message';
+import { decodeMessage } from '../../protocol/message-codec';
+import type { Core } from './core';
+import type { Loaded } from './entries';
+import { hashOfId, hashOfKey } from './index/hashes';
+import type { Row } from './index/segment-index';
+import type { Segment } from './log/segments';
+import type { Queue } from './state/queue';
+
+const STEP_ROWS = 1024;
+/** A search ends early once it has found this much, so that its answer fits in a reply. */
+const MAX_FOUND_BYTES = 8 * MIB;
+
+export type Search = { readonly messageId: string } | { readonly key: string };
+
+export interface Hit extends Loaded {
+  readonly queue: Queue;
+}
+
+export interface LookupRequest {
+  readonly topicId: string;
+  readonly search: Search;
+  readonly limit: number;
+  /** Decides before the entry is read. */
+  readonly wants: (queue: Queue, offset: number) => boolean;
+}
+
+const matches = (search: Search, { messageId, keys, orderKey }: Message): boolean =>
+  'key' in search ? orderKey === search.key || keys.includes(search.key) : messageId === search.messageId;
+
+async function* rowsWithHash({ segments }: Core, segment: Segment, hash: number): AsyncGenerator<Row> {
+  for (let skip = 0; ; skip += STEP_ROWS) {
+    const rows = await segments.query(segment, (index) => index.rowsWithHash(hash, skip, STEP_ROWS));
+    yield* rows;
+    if (rows.length < STEP_ROWS) return;
+  }
+}
+
+/** A topic's entries with an id or a key, the newest first. It looks in waiting queues too. */
+export function lookUp(core: Core, { topicId, search, limit, wants }: LookupRequest): Promise<Hit[]> {
+  const { state, segments, entries } = core;
+  const hash = 'key' in search ? hashOfKey(search.key) : hashOfId(search.messageId);
+  const queues = [...(state.topics.get(topicId)?.values() ?? [])];
+  return segments.reading(async () => {
+    const hits = new Map<string, Hit>();
+    let foundBytes = 0;
+    const isDone = (): boolean => hits.size >= limit || foundBytes >= MAX_FOUND_BYTES;
+    for (const segment of segments.list.toReversed()) {
+      if (isDone()) break;
+      if (!queues.some(({ number }) => segment.index.span(number))) continue;
+      for await (const row of rowsWithHash(core, segment, hash)) {
+        const queue = state.queuesByNumber.get(row.queue);
+        const place = `${row.queue}/${row.offset}`;
+        if (queue?.topicId !== topicId || hits.has(place) || !wants(queue, row.offset)) continue;
+        const [loaded] = await entries.load([row]);
+        if (!loaded || !matches(search, decodeMessage(loaded.bytes))) continue;
+        hits.set(place, { ...loaded, queue });
+        foundBytes += row.length;
+        if (isDone()) break;
+      }
+    }
+    return [...hits.values()].sort((a, b) => b.row.storedAtMs - a.row.storedAtMs);
+  });
+}
+
+/** The newest entry with an id, of those that are wanted. */
+export async function lookUpId(
+  core: Core,
+  topicId: string,
+  messageId: string,
+  wants: LookupRequest['wants'],
+): Promise<Hit | undefined> {
+  return (await lookUp(core, { topicId, search: { messageId }, limit: 1, wants }))[0];
+}

@@ -1,0 +1,150 @@
+import type { MessageRun } from '../../protocol/generated/wire';
+import { MIB } from '../../protocol/limits';
+import type { Entries, Loaded } from './entries';
+import { hashOfTag } from './index/hashes';
+import type { Row } from './index/segment-index';
+import type { Cursor } from './state/cursor';
+import type { Queue } from './state/queue';
+
+// One read that finds nothing to deliver gives way to other work after this much.
+const MAX_SCANNED_ROWS = 16_384;
+const MAX_SCANNED_BYTES = 8 * MIB;
+/** Under a filter, rows are fetched in steps of at least this many. */
+const FILTERED_STEP_ROWS = 256;
+
+export interface ReadRequest {
+  readonly offset: number;
+  readonly maxMessages: number;
+  /** One message is returned even if it is larger. */
+  readonly maxBytes: number;
+  /** Passes over other tags without reading their messages. Hashes can collide, so `matches` must check too. */
+  readonly tags?: readonly string[] | undefined;
+  readonly matches?: ((bytes: Buffer) => boolean) | undefined;
+  /** Leaves out what this has acknowledged. */
+  readonly cursor?: Cursor | undefined;
+}
+
+/** All from the requested offset up to `nextOffset` is in `runs`, or is acknowledged, resolved, filtered out or missed. */
+export interface ReadResult {
+  runs: MessageRun[];
+  count: number;
+  bytes: number;
+  nextOffset: number;
+  filteredOut: number;
+  /** How many offsets were passed because their messages are deleted or damaged. If any, there are no runs. */
+  missed: number;
+}
+
+/** One bounded read of a queue's synced messages. It stops before a gap, unless it starts at one. */
+export class QueueRead {
+  readonly #result: ReadResult;
+  readonly #end: number;
+  readonly #tagHashes: ReadonlySet<number> | undefined;
+  #scannedRows = 0;
+  #scannedBytes = 0;
+
+  constructor(
+    private readonly entries: Entries,
+    private readonly queue: Queue,
+    private readonly request: ReadRequest,
+  ) {
+    this.#result = { runs: [], count: 0, bytes: 0, nextOffset: request.offset, filteredOut: 0, missed: 0 };
+    this.#end = queue.maxOffset;
+    this.#tagHashes = request.tags && new Set(request.tags.map(hashOfTag));
+  }
+
+  async run(): Promise<ReadResult> {
+    const result = this.#result;
+    const { maxMessages, tags, matches } = this.request;
+    while (
+      result.count < maxMessages &&
+      this.#scannedRows < MAX_SCANNED_ROWS &&
+      this.#scannedBytes < MAX_SCANNED_BYTES
+    ) {
+      const from = this.#passSettled();
+      if (from >= this.#end) break;
+      const step = Math.max(maxMessages - result.count, (tags ?? matches) ? FILTERED_STEP_ROWS : 0);
+      const rows = await this.entries.rows(this.queue, from, Math.min(step, this.#end - from));
+      if (rows[0]?.offset !== from) {
+        this.#miss(Math.min(rows[0]?.offset ?? Infinity, this.#end));
+        break;
+      }
+      if (!(await this.#take(rows))) break;
+    }
+    return result;
+  }
+
+  #passSettled(): number {
+    const { cursor } = this.request;
+    const result = this.#result;
+    while (result.nextOffset < this.#end && this.#isSettled(result.nextOffset)) {
+      const unacked = cursor?.acked.nextMissing(result.nextOffset) ?? result.nextOffset;
+      result.nextOffset = Math.min(this.#end, this.queue.pending?.next(unacked) ?? unacked);
+    }
+    return result.nextOffset;
+  }
+
+  #isSettled(offset: number): boolean {
+    return this.request.cursor?.isAcked(offset) === true || this.queue.pending?.has(offset) === false;
+  }
+
+  #miss(upTo: number): void {
+    const result = this.#result;
+    if (result.count > 0) return;
+    result.missed = this.request.cursor?.unackedBetween(result.nextOffset, upTo) ?? upTo - result.nextOffset;
+    result.nextOffset = upTo;
+  }
+
+  /** Deals with the leading rows, as far as they are consecutive and fit. Returns whether the read can go on. */
+  async #take(rows: readonly Row[]): Promise<boolean> {
+    const result = this.#result;
+    const { wanted, otherTags, upTo, full } = this.#choose(rows);
+    const loaded = await this.entries.load(wanted);
+    const damaged = wanted[loaded.indexOf(undefined)];
+    for (const entry of loaded) {
+      if (!entry) break;
+      if (this.#isSettled(entry.row.offset)) continue;
+      if (this.request.matches?.(entry.bytes) === false) {
+        result.filteredOut++;
+        this.#scannedBytes += entry.row.length;
+      } else this.#deliver(entry);
+    }
+    const reached = damaged?.offset ?? upTo;
+    result.filteredOut += otherTags.filter((offset) => offset < reached).length;
+    this.#scannedRows += reached - result.nextOffset;
+    result.nextOffset = reached;
+    if (damaged) this.#miss(reached + 1);
+    return !damaged && !(full && result.count > 0);
+  }
+
+  /** Decides from the index alone which rows are worth reading. */
+  #choose(rows: readonly Row[]): { wanted: Row[]; otherTags: number[]; upTo: number; full: boolean } {
+    const { maxMessages, maxBytes } = this.request;
+    const [wanted, otherTags]: [Row[], number[]] = [[], []];
+    let { nextOffset: upTo, bytes } = this.#result;
+    for (const row of rows) {
+      if (row.offset !== upTo || this.#result.count + wanted.length === maxMessages) break;
+      if (!this.#isSettled(row.offset)) {
+        if (this.#tagHashes?.has(row.tagHash) === false) otherTags.push(row.offset);
+        else if (bytes > 0 && bytes + row.length > maxBytes) return { wanted, otherTags, upTo, full: true };
+        else {
+          wanted.push(row);
+          bytes += row.length;
+        }
+      }
+      upTo++;
+    }
+    return { wanted, otherTags, upTo, full: false };
+  }
+
+  #deliver({ row, bytes, envelope }: Loaded): void {
+    const result = this.#result;
+    const run = result.runs.at(-1);
+    const failure = envelope?.failure ?? null;
+    const continues = run?.storedAtMs === row.storedAtMs && run.firstOffset + run.messages.length === row.offset;
+    if (continues && !run.failure && !failure) run.messages.push(bytes);
+    else result.runs.push({ firstOffset: row.offset, storedAtMs: row.storedAtMs, messages: [bytes], failure });
+    result.count++;
+    result.bytes += row.length;
+  }
+}

@@ -1,0 +1,118 @@
+import type { Logger } from '../../runtime/logger';
+import type { DamageReports } from './damage-reports';
+import { withFile, type Disk } from './disk/disk';
+import { INDEX_DIRECTORY, indexPath, LOG_DIRECTORY, positionsIn, segmentPath } from './disk/layout';
+import { FileIndex } from './index/file-index';
+import { MemoryIndex } from './index/memory-index';
+import { findCheckpoint } from './log/head-checkpoint';
+import { RESTORE_OR_REPLACE, SEGMENT_HEADER_BYTES, unusable } from './log/identity';
+import { replayToEnd, type ReplayVisitor } from './log/log-end';
+import { MIN_ENTRY_BYTES } from './log/record';
+import { indexByScanning, saveIndex, type Segment, type Segments } from './log/segments';
+import { readSyncedMark } from './log/synced-mark';
+import { setAside, setAsideNewSegments } from './log/torn-tail';
+import { restoreCheckpoint } from './state/checkpoint';
+import type { State } from './state/state';
+
+/** Fills an empty state and list of segments from the disk. It may be cut short at any point and run again. */
+export class Recovery {
+  readonly #disk: Disk;
+  readonly #salt: number;
+  /** The segments that are still needed, by base. Those that were not replayed have no index yet. */
+  readonly #needed = new Map<number, { size: number; index?: MemoryIndex }>();
+
+  constructor(
+    private readonly state: State,
+    private readonly segments: Segments,
+    private readonly damage: DamageReports,
+    private readonly logger: Logger,
+  ) {
+    ({ disk: this.#disk, salt: this.#salt } = segments.files);
+  }
+
+  /** Returns where the log ends. All before that is synced. */
+  async run(): Promise<number> {
+    await setAsideNewSegments(this.#disk, this.logger);
+    const bases = positionsIn(this.#disk.list(LOG_DIRECTORY), 'log');
+    const synced = await readSyncedMark(this.#disk, this.#salt);
+    if (bases.length === 0 && synced > 0) {
+      throw unusable(`${this.#disk.location}/${LOG_DIRECTORY} has lost all of its segments.`, RESTORE_OR_REPLACE);
+    }
+    const end = bases.length === 0 ? 0 : await this.#replay(bases, synced);
+    // After `kill -9`, the last segment's name may be in the page cache alone.
+    await this.#disk.syncDirectory(LOG_DIRECTORY);
+    const present = new Set(bases);
+    for (const [base, { size, index }] of this.#needed) {
+      if (present.has(base)) this.segments.add(index ? { base, size, index } : await this.#load(base, size));
+      else this.damage.missingSegment(base, size, await FileIndex.load(this.segments.files, base, size));
+    }
+    for (const queue of this.state.queues()) queue.maxOffset = queue.next;
+    return end;
+  }
+
+  /** Deletes what a crash kept retention from deleting. The checkpoint that leaves it out must be synced. */
+  async removeLeftovers(): Promise<void> {
+    const listed = new Set(this.segments.list.map(({ base }) => base));
+    for (const base of positionsIn(this.#disk.list(LOG_DIRECTORY), 'log')) {
+      if (!listed.has(base)) await this.#disk.remove(segmentPath(base));
+    }
+    for (const base of positionsIn(this.#disk.list(INDEX_DIRECTORY), 'index')) {
+      if (!listed.has(base)) await this.#disk.remove(indexPath(base));
+    }
+  }
+
+  /** Replays from the newest checkpoint, which heads the last segment unless that one is damaged. */
+  async #replay(bases: readonly number[], synced: number): Promise<number> {
+    const head = await findCheckpoint(this.#disk, bases, this.#salt);
+    if (head.checkpoint) restoreCheckpoint(this.state, head.checkpoint);
+    if (head.isCopy) this.damage.checkpoint(head.base + SEGMENT_HEADER_BYTES, head.end);
+    for (const [base, size] of head.checkpoint?.segments ?? []) this.#needed.set(base, { size });
+    const replayed = bases.filter((base) => base >= head.base);
+    let end = 0;
+    for (const [at, base] of replayed.entries()) {
+      const from = at === 0 ? head.end : base + SEGMENT_HEADER_BYTES;
+      // A segment gets its name only when all before it, and its own checkpoint, are synced.
+      end = await this.#replaySegment(base, from, replayed[at + 1] ?? Math.max(synced, from + Number(at > 0)));
+    }
+    return end;
+  }
+
+  #replaySegment(base: number, from: number, synced: number): Promise<number> {
+    const index = new MemoryIndex(base);
+    const visitor: ReplayVisitor = {
+      record: (record) => {
+        index.add(record);
+        for (const operation of record.operations) {
+          if (operation.op === 'drop') this.#needed.delete(operation.segment);
+          this.state.apply(operation);
+        }
+      },
+      entry: (entry) => this.damage.entry(entry),
+      unreadable: (start, end) => {
+        this.damage.unreadable(start, end);
+        this.state.skipAhead(Math.ceil((end - start) / MIN_ENTRY_BYTES));
+      },
+    };
+    return withFile(this.#disk.open(segmentPath(base), 'update'), async (file) => {
+      const end = await replayToEnd(file, { base, from, to: base + file.size(), salt: this.#salt }, synced, visitor);
+      const size = Math.min(end - base, file.size());
+      await setAside(this.#disk, file, base, size, this.logger);
+      file.resize(size);
+      await file.sync();
+      this.#needed.set(base, { size, index });
+      return end;
+    });
+  }
+
+  async #load(base: number, size: number): Promise<Segment> {
+    const { files } = this.segments;
+    const index = await FileIndex.load(files, base, size);
+    if (index) return { base, size, index };
+    this.logger.info({ path: indexPath(base) }, 'Rebuilding an index');
+    const reportsBefore = this.damage.found;
+    const segment = { base, size, index: await indexByScanning(files, { base, size }, this.damage) };
+    // An index would hide the damage from the next recovery, so it waits until the report is in the log.
+    if (this.damage.found === reportsBefore) saveIndex(files, segment);
+    return segment;
+  }
+}

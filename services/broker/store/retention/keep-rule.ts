@@ -1,0 +1,70 @@
+import type { TopicSpec } from '../../../protocol/generated/wire';
+import type { Row, Span } from '../index/segment-index';
+import type { Cursor } from '../state/cursor';
+import { PREPARED, subscriptionOfRetryTopic, TIMERS, WITHDRAWN, type Queue } from '../state/queue';
+import type { State } from '../state/state';
+
+/** The cursors that a queue's messages wait for. A broadcast instance counts only while it has its lease. */
+function readersOf(state: State, { topicId, queueId }: Queue): Cursor[] {
+  const retry = subscriptionOfRetryTopic(topicId);
+  const groups = [...(state.subscriptions.get(retry?.topicId ?? topicId) ?? [])];
+  return groups.flatMap(([groupId, subscription]) => {
+    if (queueId === WITHDRAWN || (retry && retry.groupId !== groupId)) return [];
+    if (!state.specs.groupById(groupId)?.broadcast) return [subscription.cursor(queueId, '')];
+    return subscription.cursorsIn(queueId).filter((cursor) => cursor.lease);
+  });
+}
+
+/** Which entries of one queue must be kept, at one moment. */
+export class KeepRule {
+  /** For retries, the topic that they came from. Undefined if its spec was lost, and then all is kept. */
+  readonly topic: TopicSpec | undefined;
+  readonly readers: readonly Cursor[];
+  readonly #expiredUpToMs: number;
+  /** Timers and prepared messages have no readers and no age: they are kept for as long as they are pending. */
+  readonly #onlyWaits: boolean;
+  readonly #ackedGoEarly: boolean;
+
+  constructor(
+    state: State,
+    readonly queue: Queue,
+    nowMs: number,
+    nearFull: boolean,
+  ) {
+    this.#onlyWaits = queue.queueId === TIMERS || queue.queueId === PREPARED;
+    this.topic = state.specs.topicById(subscriptionOfRetryTopic(queue.topicId)?.topicId ?? queue.topicId);
+    this.readers = this.#onlyWaits ? [] : readersOf(state, queue);
+    this.#expiredUpToMs = this.topic ? nowMs - this.topic.retentionMs : -Infinity;
+    this.#ackedGoEarly = nearFull && this.readers.length > 0 && !queue.pending;
+  }
+
+  isExpired(storedAtMs: number): boolean {
+    return !this.#onlyWaits && storedAtMs <= this.#expiredUpToMs;
+  }
+
+  keeps({ offset, storedAtMs }: Row): boolean {
+    if (this.queue.pending?.has(offset) === false) return false;
+    return (
+      this.#keepsAll(storedAtMs) ||
+      (this.#waitsForReaders(storedAtMs) && this.readers.some((cursor) => !cursor.isAcked(offset)))
+    );
+  }
+
+  /** About how many of a span's entries are kept. It is 0 only if none is. */
+  estimate({ first, last, count, newestAtMs }: Span): number {
+    const unresolved = Math.min(count, this.queue.pending?.countBetween(first, last + 1) ?? count);
+    if (this.#keepsAll(newestAtMs)) return unresolved;
+    if (!this.#waitsForReaders(newestAtMs)) return 0;
+    return Math.min(unresolved, Math.max(0, ...this.readers.map((cursor) => cursor.unackedBetween(first, last + 1))));
+  }
+
+  #keepsAll(storedAtMs: number): boolean {
+    // Dead letters that no group reads stay until an operator resolves them.
+    if (this.queue.pending && this.readers.length === 0) return true;
+    return !this.isExpired(storedAtMs) && !this.#ackedGoEarly;
+  }
+
+  #waitsForReaders(storedAtMs: number): boolean {
+    return !(this.topic?.dropUnread && this.isExpired(storedAtMs));
+  }
+}

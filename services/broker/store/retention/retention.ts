@@ -1,0 +1,157 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { HoldMQError } from '../../../protocol/errors';
+import { Chore, isRefusal } from '../chore';
+import type { Core } from '../core';
+import type { DiskSpace } from '../disk/disk-space';
+import type { Span } from '../index/segment-index';
+import type { Segment } from '../log/segments';
+import { Eviction, type Dropped } from './eviction';
+import { Holders } from './holders';
+import { KeepRule } from './keep-rule';
+
+const MAX_PERIOD_MS = 30_000;
+/** A quiet broker seals its segment this often, since only a sealed one can be deleted. */
+const MAX_ACTIVE_MS = 3_600_000;
+/** How long a broadcast instance that has left keeps its cursors. */
+const DEPARTED_INSTANCE_MS = 30 * 24 * 3_600_000;
+/** A segment goes if no more than this share of it has to be copied forward. */
+const COPY_SHARE = { usual: 0.25, nearFull: 0.75 };
+/** A pass gives way to other work after weighing this many spans. */
+const SPANS_PER_TURN = 2000;
+
+/** The rules as they were when a pass began. */
+interface Pass {
+  readonly nearFull: boolean;
+  readonly holders: Holders;
+  readonly ruleOf: (span: Span) => KeepRule | undefined;
+  readonly mayGoOn: () => boolean;
+}
+
+/** Deletes the segments that are no longer needed, and says who holds the others. */
+export class Retention {
+  /** Off until the broker knows that its specs are current. */
+  allowed = false;
+  /** As of the last pass. */
+  problems: readonly HoldMQError[] = [];
+  readonly #chore: Chore;
+  #lastPassAtMs = -Infinity;
+
+  constructor(
+    private readonly core: Core,
+    private readonly space: DiskSpace,
+    private readonly onDropped: (dropped: Dropped) => void,
+  ) {
+    this.#chore = new Chore(
+      () => this.#pass(),
+      (error) => core.journal.fail(error),
+    );
+  }
+
+  run(): Promise<void> {
+    return this.#chore.run();
+  }
+
+  runIfDue(): void {
+    const periodMs = this.space.nearFull ? 0 : Math.min(MAX_PERIOD_MS, this.#shortestRetentionMs() / 2);
+    if (this.allowed && this.core.clock.monotonicMs() - this.#lastPassAtMs >= periodMs) void this.run();
+  }
+
+  stop(): Promise<void> {
+    return this.#chore.stop();
+  }
+
+  #shortestRetentionMs(): number {
+    return this.core.state.specs.topics().reduce((least, { retentionMs }) => Math.min(least, retentionMs), Infinity);
+  }
+
+  #begin(): Pass {
+    const { state, clock } = this.core;
+    const [nowMs, { nearFull }, { revision }] = [clock.nowMs(), this.space, state];
+    const rules = new Map<number, KeepRule>();
+    return {
+      nearFull,
+      holders: new Holders(state.specs, nearFull),
+      ruleOf({ queue: number }) {
+        const queue = state.queuesByNumber.get(number);
+        if (queue && !rules.has(number)) rules.set(number, new KeepRule(state, queue, nowMs, nearFull));
+        return rules.get(number);
+      },
+      mayGoOn: () => this.allowed && !this.#chore.stopped && !state.hasUnknownLoss && state.revision === revision,
+    };
+  }
+
+  async #pass(): Promise<void> {
+    const { segments, journal, clock } = this.core;
+    this.#lastPassAtMs = clock.monotonicMs();
+    let pass = this.#begin();
+    if (!pass.mayGoOn()) return;
+    this.#forgetDeparted();
+    if (this.#shouldSeal(pass)) journal.roll();
+    await journal.synced();
+    let weighed = 0;
+    for (const segment of segments.list) {
+      // Messages go early only until there is room again.
+      if (pass.nearFull && !this.space.nearFull) pass = this.#begin();
+      if (!pass.mayGoOn()) return;
+      const spans = segment.index.spans();
+      const evicted =
+        !segment.file && this.#isWorthEvicting(segment, spans, pass) && (await this.#evict(segment, pass));
+      if (!evicted) for (const span of spans) this.#noteHolders(span, pass);
+      if ((weighed += spans.length) < SPANS_PER_TURN) continue;
+      weighed = 0;
+      await nextTurn();
+    }
+    this.problems = pass.holders.problems();
+  }
+
+  #forgetDeparted(): void {
+    const { state, journal, clock } = this.core;
+    const leftBeforeMs = clock.nowMs() - DEPARTED_INSTANCE_MS;
+    const broadcasts = state.allSubscriptions().filter(({ start }) => state.specs.groupById(start.groupId)?.broadcast);
+    const change = journal.change();
+    for (const { key, leftAtMs = Infinity } of broadcasts.flatMap((subscription) => subscription.cursors())) {
+      if (leftAtMs <= leftBeforeMs) change.add({ op: 'forget', cursor: key });
+    }
+    journal.write(change, 'bookkeeping');
+  }
+
+  #shouldSeal(pass: Pass): boolean {
+    const { segments, journal, clock } = this.core;
+    const active = segments.list.at(-1)!;
+    const spans = active.index.spans();
+    if (spans.length === 0) return pass.nearFull && journal.log.activeIsFull;
+    if (clock.nowMs() - journal.rolledAtMs >= Math.min(MAX_ACTIVE_MS, this.#shortestRetentionMs())) return true;
+    return pass.nearFull && (journal.log.activeIsFull || this.#isWorthEvicting(active, spans, pass));
+  }
+
+  #isWorthEvicting(segment: Segment, spans: readonly Span[], { nearFull, ruleOf }: Pass): boolean {
+    let [keptBytes, freedBytes] = [0, 0];
+    for (const span of spans) {
+      const share = (ruleOf(span)?.estimate(span) ?? 0) / span.count;
+      keptBytes += span.bytes * share;
+      freedBytes += span.bytes * (1 - share);
+    }
+    if (keptBytes === 0) return true;
+    // Without this, a small segment that is mostly its checkpoint would be copied at every pass.
+    const gains = freedBytes > 0 || (nearFull && segment.size - keptBytes >= this.space.reserveBytes / 8);
+    return gains && keptBytes <= segment.size * COPY_SHARE[nearFull ? 'nearFull' : 'usual'];
+  }
+
+  async #evict(segment: Segment, { ruleOf, mayGoOn }: Pass): Promise<boolean> {
+    try {
+      const dropped = await new Eviction(this.core, segment, ruleOf, mayGoOn).run();
+      dropped?.forEach(this.onDropped);
+      this.space.measure();
+      return dropped !== undefined;
+    } catch (error) {
+      // With no room to copy this segment, a later one may still go, and make some.
+      if (isRefusal(error)) return false;
+      throw error;
+    }
+  }
+
+  #noteHolders(span: Span, { ruleOf, holders }: Pass): void {
+    const rule = ruleOf(span);
+    if (rule) holders.note(rule, span, rule.estimate(span));
+  }
+}

@@ -1,0 +1,120 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { HoldMQError, quote } from '../../protocol/errors';
+import { MIB } from '../../protocol/limits';
+import type { Timer } from '../../runtime/clock';
+import { Chore } from './chore';
+import type { Core } from './core';
+import { entryOf, rowsWithin } from './entries';
+import { byDueTime, type Row } from './index/segment-index';
+import { lookUpId } from './lookup';
+import { PREPARED, TIMERS, WITHDRAWN, type Queue } from './state/queue';
+import { noteWithdrawal } from './withdrawals';
+
+const STEP_ROWS = 256;
+const STEP_BYTES = MIB;
+
+/** Moves scheduled messages and retries into their queues when they are due. Each segment's index keeps its own. */
+export class Schedule {
+  readonly #chore: Chore;
+  #alarm: { atMs: number; timer: Timer } | undefined;
+
+  constructor(private readonly core: Core) {
+    this.#chore = new Chore(
+      () => this.#deliverAll(),
+      (error) => core.journal.fail(error),
+    );
+  }
+
+  /** Withdraws a scheduled message. Repeating it succeeds. */
+  async cancel(topicId: string, messageId: string): Promise<void> {
+    const { state, journal } = this.core;
+    const find = (wants: (queue: Queue, offset: number) => boolean): ReturnType<typeof lookUpId> =>
+      lookUpId(this.core, topicId, messageId, wants);
+    const isWaiting = (queue: Queue, offset: number): boolean => queue.queueId === TIMERS && queue.pending!.has(offset);
+    let cancelled = false;
+    // A resend can have stored the message twice.
+    for (let timer = await find(isWaiting); timer; timer = await find(isWaiting)) {
+      if (!isWaiting(timer.queue, timer.row.offset)) continue;
+      const change = journal.change().settle(timer.queue, [timer.row.offset]);
+      journal.write(noteWithdrawal(state, change, topicId, messageId), 'bookkeeping');
+      cancelled = true;
+    }
+    if (cancelled) return;
+    const outcome = await find(({ queueId }) => queueId !== TIMERS && queueId !== PREPARED);
+    if (outcome?.queue.queueId === WITHDRAWN) return;
+    throw outcome
+      ? new HoldMQError(
+          'CONFLICT',
+          `Message ${quote(messageId)} has been delivered.`,
+          'Cancel a message before it is due.',
+        )
+      : new HoldMQError(
+          'MESSAGE_NOT_FOUND',
+          `No scheduled message has the id ${quote(messageId)}.`,
+          'Check the topic and the id.',
+        );
+  }
+
+  /** Delivers all that is due, then sets the alarm for the next. */
+  deliverDue(): Promise<void> {
+    return this.#chore.run();
+  }
+
+  /** A timer was added, and it is in the active segment. */
+  noteAdded(): void {
+    this.#setAlarm(this.core.segments.list.at(-1)!.index.nextDueAtMs);
+  }
+
+  stop(): Promise<void> {
+    this.#alarm?.timer.cancel();
+    return this.#chore.stop();
+  }
+
+  #setAlarm(atMs: number): void {
+    if (this.#chore.stopped || atMs >= (this.#alarm?.atMs ?? Infinity)) return;
+    const { clock } = this.core;
+    this.#alarm?.timer.cancel();
+    const timer = clock.after(atMs - clock.nowMs(), () => {
+      this.#alarm = undefined;
+      void this.deliverDue();
+    });
+    this.#alarm = { atMs, timer };
+  }
+
+  async #deliverAll(): Promise<void> {
+    const { segments, journal } = this.core;
+    while (!this.#chore.stopped && (await segments.reading(() => this.#deliverSome()))) {
+      await Promise.all([journal.synced(), nextTurn()]);
+    }
+    this.#setAlarm(segments.list.reduce((next, { index }) => Math.min(next, index.nextDueAtMs), Infinity));
+  }
+
+  /** Returns whether anything was due. */
+  async #deliverSome(): Promise<boolean> {
+    const { state, segments, entries, journal, clock } = this.core;
+    const nowMs = clock.nowMs();
+    const isPending = (row: Row): boolean => state.queuesByNumber.get(row.queue)?.pending?.has(row.offset) === true;
+    const due: Row[] = [];
+    for (const segment of segments.list.filter(({ index }) => index.nextDueAtMs <= nowMs)) {
+      due.push(...(await segments.query(segment, (index) => index.dueTimers(nowMs, STEP_ROWS, isPending))));
+    }
+    // While it is being copied forward, a timer is in two segments.
+    const distinct = new Map(due.sort(byDueTime).map((row) => [`${row.queue}/${row.offset}`, row]));
+    const rows = rowsWithin([...distinct.values()].slice(0, STEP_ROWS), STEP_BYTES);
+    const loaded = await entries.load(rows);
+    const change = journal.change();
+    const fired = new Map<Queue, number[]>();
+    rows.forEach((row, index) => {
+      if (!isPending(row)) return;
+      const [timers, entry] = [state.queuesByNumber.get(row.queue)!, loaded[index]];
+      if (entry) {
+        const { queueId = 0, failure } = entry.envelope ?? {};
+        change.append(state.queue(timers.topicId, queueId), [entryOf(entry, failure && { failure })]);
+      }
+      if (!fired.get(timers)?.push(row.offset)) fired.set(timers, [row.offset]);
+    });
+    for (const [timers, offsets] of fired) change.settle(timers, offsets);
+    journal.write(change, 'move');
+    return rows.length > 0;
+  }
+}

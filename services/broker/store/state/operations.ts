@@ -1,0 +1,66 @@
+import type { Specs } from '../../../protocol/generated/wire';
+import type { Checkpoint } from './checkpoint';
+import type { CursorKey, InPlaceFailure, Lease } from './cursor';
+import type { Start } from './subscription';
+
+// What records say, as JSON. These names are part of the stored format. An operation gives absolute values, never
+// differences, so that the loss of one to damage does not falsify those after it.
+
+/** The record's next `count` entries are in a queue, from the offset `first` on. */
+export interface EntriesOperation {
+  readonly op: 'entries';
+  /** The number by which indexes know the queue. */
+  readonly queue: number;
+  readonly topicId: string;
+  readonly queueId: number;
+  readonly first: number;
+  readonly count: number;
+  readonly atMs: number;
+  /** For timers: when each is due. */
+  readonly dueAtMs?: readonly number[] | undefined;
+  /** They were copied from an old segment, and change no state. */
+  readonly copied?: true;
+}
+
+/** A prepared message without a decision. */
+export interface Transaction {
+  readonly topicId: string;
+  readonly messageId: string;
+  /** Its offset among the topic's prepared messages. */
+  readonly offset: number;
+  readonly preparedAtMs: number;
+  /** When to start asking producers for the decision. */
+  readonly checkAtMs: number;
+}
+
+/** Bytes that were synced and can no longer be read. */
+export interface Damage {
+  /** Where they start in the log. */
+  readonly position: number;
+  readonly length: number;
+  /** What they held. Absent if that cannot be told. */
+  readonly held?: string | undefined;
+}
+
+export type Operation =
+  | EntriesOperation
+  | { readonly op: 'checkpoint'; readonly checkpoint: Checkpoint }
+  | { readonly op: 'run'; readonly id: string; readonly number: number }
+  | { readonly op: 'specs'; readonly specs: Specs }
+  /** A subscription is new or was reset. */
+  | { readonly op: 'start'; readonly start: Start }
+  | { readonly op: 'sequence'; readonly series: string; readonly sequence: number; readonly atMs: number }
+  /** Timers, prepared messages or dead letters are no longer pending. */
+  | { readonly op: 'settle'; readonly topicId: string; readonly queueId: number; readonly offsets: readonly number[] }
+  | { readonly op: 'prepare'; readonly transaction: Transaction }
+  | { readonly op: 'decide'; readonly topicId: string; readonly messageId: string }
+  | { readonly op: 'ack'; readonly cursor: CursorKey; readonly ranges: readonly number[] }
+  | { readonly op: 'fail'; readonly cursor: CursorKey; readonly offset: number; readonly failure: InPlaceFailure }
+  | { readonly op: 'lease'; readonly cursor: CursorKey; readonly lease: Lease; readonly floor: number }
+  | { readonly op: 'release'; readonly cursor: CursorKey; readonly atMs: number }
+  /** A broadcast instance has been away too long to keep its cursor. */
+  | { readonly op: 'forget'; readonly cursor: CursorKey }
+  /** Nothing in the segment with this base is needed any more. */
+  | { readonly op: 'drop'; readonly segment: number }
+  | { readonly op: 'damage'; readonly damage: Damage }
+  | { readonly op: 'accept' };

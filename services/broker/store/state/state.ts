@@ -1,0 +1,255 @@
+import type { Specs } from '../../../protocol/generated/wire';
+import { RETRY_QUEUE_ID } from '../../../protocol/names';
+import { newerFormat } from '../log/frame';
+import type { Cursor, CursorKey } from './cursor';
+import type { Damage, EntriesOperation, Operation, Transaction } from './operations';
+import { deadLetterTopicId, PREPARED, Queue, retryTopicId, subscriptionOfRetryTopic, TIMERS } from './queue';
+import { SpecCatalog } from './spec-catalog';
+import { SubscriptionState, type Start } from './subscription';
+
+const MAX_RUNS = 100;
+const MAX_SERIES = 50_000;
+const SERIES_MEMORY_MS = 24 * 3_600_000;
+const MAX_DAMAGE_REPORTS = 1000;
+
+export const pairKey = (first: string, second: string): string => `${first}/${second}`;
+
+/** All that the log says, apart from the messages. Only `apply` changes it, live and in recovery alike. */
+export class State {
+  readonly specs = new SpecCatalog();
+  /** Counts changes of specs and starts, after which a message that seemed deletable may be wanted again. */
+  revision = 0;
+  /** The numbers of the latest runs of the broker, by their ids. */
+  readonly runs = new Map<string, number>();
+  runNumber = 0;
+  lastQueueNumber = 0;
+  lastEpoch = 0;
+  /** By topic id, then by queue id. */
+  readonly topics = new Map<string, Map<number, Queue>>();
+  readonly queuesByNumber = new Map<number, Queue>();
+  /** By topic id, then by group id. */
+  readonly subscriptions = new Map<string, Map<string, SubscriptionState>>();
+  /** Each producer's last batch, by topic and producer id. The least recent come first. */
+  readonly series = new Map<string, { sequence: number; atMs: number }>();
+  /** By topic and message id, the oldest first. */
+  readonly transactions = new Map<string, Transaction>();
+  /** By log position. Accepted reports are kept so that the same bytes are not reported again. */
+  readonly damage = new Map<number, Damage & { accepted: boolean }>();
+  /** Something was lost, nobody can tell what, and no operator has accepted that. */
+  hasUnknownLoss = false;
+
+  constructor(private readonly findOldest: (queue: Queue) => number) {}
+
+  queue(topicId: string, queueId: number): Queue {
+    let queues = this.topics.get(topicId);
+    let queue = queues?.get(queueId);
+    if (queue) return queue;
+    queue = new Queue(topicId, queueId, this.findOldest);
+    queue.deleted = this.#isDeleted(topicId);
+    if (queue.deleted) return queue;
+    if (!queues) this.topics.set(topicId, (queues = new Map<number, Queue>()));
+    queues.set(queueId, queue);
+    return queue;
+  }
+
+  queues(): Queue[] {
+    return [...this.topics.values()].flatMap((queues) => [...queues.values()]);
+  }
+
+  /** Gives a queue its number. Skipping numbers is harmless, so this need not wait for a record. */
+  numberQueue(queue: Queue, number = queue.number || this.lastQueueNumber + 1): number {
+    queue.number = number;
+    this.lastQueueNumber = Math.max(this.lastQueueNumber, number);
+    if (!queue.deleted) this.queuesByNumber.set(number, queue);
+    return number;
+  }
+
+  subscription(groupId: string, topicId: string): SubscriptionState | undefined {
+    return this.subscriptions.get(topicId)?.get(groupId);
+  }
+
+  allSubscriptions(): SubscriptionState[] {
+    return [...this.subscriptions.values()].flatMap((groups) => [...groups.values()]);
+  }
+
+  subscribe(start: Start): SubscriptionState {
+    const { groupId, topicId } = start;
+    const subscription = new SubscriptionState(start, (queueId) =>
+      this.queue(queueId === RETRY_QUEUE_ID ? retryTopicId(groupId, topicId) : topicId, queueId),
+    );
+    const groups = this.subscriptions.get(topicId) ?? new Map<string, SubscriptionState>();
+    this.subscriptions.set(topicId, groups.set(groupId, subscription));
+    return subscription;
+  }
+
+  /** The offset after the last that a run gave out in a queue. Undefined if this store does not know the run. */
+  reach(queue: Queue, runId: string): number | undefined {
+    const number = this.runs.get(runId);
+    if (number === undefined) return undefined;
+    return queue.runStarts.find(([run]) => run > number)?.[1] ?? queue.maxOffset;
+  }
+
+  apply(operation: Operation): void {
+    switch (operation.op) {
+      case 'entries':
+        return this.#addEntries(operation);
+      case 'ack':
+        return this.#cursor(operation.cursor)?.acknowledge(operation.ranges);
+      case 'sequence':
+        return this.#noteSequence(operation.series, operation.sequence, operation.atMs);
+      case 'settle': {
+        const { pending } = this.queue(operation.topicId, operation.queueId);
+        return operation.offsets.forEach((offset) => pending?.delete(offset));
+      }
+      case 'prepare': {
+        const { transaction } = operation;
+        return void this.transactions.set(pairKey(transaction.topicId, transaction.messageId), transaction);
+      }
+      case 'decide':
+        return void this.transactions.delete(pairKey(operation.topicId, operation.messageId));
+      case 'fail':
+        return void this.#cursor(operation.cursor)?.failures.set(operation.offset, operation.failure);
+      case 'lease': {
+        const cursor = this.#cursor(operation.cursor, operation.floor);
+        this.lastEpoch = Math.max(this.lastEpoch, operation.lease.epoch);
+        if (!cursor) return;
+        cursor.lease = operation.lease;
+        cursor.leftAtMs = undefined;
+        cursor.durable = cursor.instance === '' || operation.lease.durable;
+        return cursor.acknowledge([0, operation.floor]);
+      }
+      case 'release':
+        return this.#release(operation.cursor, operation.atMs);
+      case 'forget':
+        return this.#forget(operation.cursor);
+      case 'specs':
+        return this.#putSpecs(operation.specs);
+      case 'start':
+        return this.#start(operation.start);
+      case 'run':
+        return this.#startRun(operation.id, operation.number);
+      case 'damage':
+        return this.#noteDamage(operation.damage);
+      case 'accept':
+        this.hasUnknownLoss = false;
+        return this.damage.forEach((damage) => (damage.accepted = true));
+      case 'checkpoint':
+      case 'drop':
+        return;
+      default:
+        throw newerFormat(`the operation "${(operation as Operation).op}"`);
+    }
+  }
+
+  /** Lost records may have given out up to `count` offsets in any queue, and as many epochs. None is used again. */
+  skipAhead(count: number): void {
+    for (const { id, queues } of this.specs.topics()) {
+      for (let queueId = 0; queueId < queues; queueId++) this.queue(id, queueId);
+    }
+    for (const { id } of this.specs.groups()) this.queue(deadLetterTopicId(id), 0);
+    for (const { start } of this.allSubscriptions()) {
+      this.queue(retryTopicId(start.groupId, start.topicId), RETRY_QUEUE_ID);
+    }
+    for (const queue of this.queues()) queue.next += count;
+    this.lastEpoch += count;
+  }
+
+  #addEntries({ queue: number, topicId, queueId, first, count, copied }: EntriesOperation): void {
+    const queue = this.queue(topicId, queueId);
+    if (queue.number !== number) this.numberQueue(queue, number);
+    if (copied) return;
+    if (queue.runStarts.at(-1)?.[0] !== this.runNumber) {
+      queue.runStarts = queue.runStarts.filter(([run]) => run > this.runNumber - MAX_RUNS);
+      queue.runStarts.push([this.runNumber, first]);
+    }
+    queue.next = first + count;
+    if (queue.pending) for (let offset = first; offset < queue.next; offset++) queue.pending.add(offset);
+  }
+
+  #cursor([groupId, topicId, queueId, instance]: CursorKey, startOffset?: number): Cursor | undefined {
+    return this.subscription(groupId, topicId)?.cursor(queueId, instance, startOffset);
+  }
+
+  #release(key: CursorKey, atMs: number): void {
+    const cursor = this.#cursor(key);
+    if (!cursor?.durable) return this.#forget(key);
+    cursor.lease = undefined;
+    if (cursor.instance !== '') cursor.leftAtMs = atMs;
+  }
+
+  #forget([groupId, topicId, queueId, instance]: CursorKey): void {
+    const subscription = this.subscription(groupId, topicId);
+    subscription?.retire(subscription.cursor(queueId, instance));
+  }
+
+  #noteSequence(series: string, sequence: number, atMs: number): void {
+    const isNew = !this.series.delete(series);
+    this.series.set(series, { sequence, atMs });
+    if (!isNew) return;
+    for (const [oldest, last] of this.series) {
+      if (this.series.size <= MAX_SERIES && last.atMs > atMs - SERIES_MEMORY_MS) break;
+      this.series.delete(oldest);
+    }
+  }
+
+  #isDeleted(topicId: string): boolean {
+    const retry = subscriptionOfRetryTopic(topicId);
+    if (!retry) return this.specs.isTopicDeleted(topicId);
+    return this.specs.isGroupDeleted(retry.groupId) || this.specs.isTopicDeleted(retry.topicId);
+  }
+
+  #putSpecs(specs: Specs): void {
+    this.specs.put(specs);
+    this.revision++;
+    for (const subscription of this.allSubscriptions()) {
+      const { groupId, topicId } = subscription.start;
+      const wanted = this.specs.groupById(groupId)?.subscriptions.some((each) => each.topicId === topicId);
+      if (!wanted || this.specs.isTopicDeleted(topicId)) this.#unsubscribe(subscription);
+    }
+    for (const [topicId, queues] of this.topics) {
+      if (!this.#isDeleted(topicId)) continue;
+      for (const queue of queues.values()) {
+        queue.deleted = true;
+        queue.pending?.clear();
+        this.queuesByNumber.delete(queue.number);
+      }
+      this.topics.delete(topicId);
+      if (!queues.has(PREPARED)) continue;
+      for (const [key, open] of this.transactions) if (open.topicId === topicId) this.transactions.delete(key);
+    }
+  }
+
+  #unsubscribe(subscription: SubscriptionState): void {
+    const { groupId, topicId } = subscription.start;
+    for (const cursor of subscription.cursors()) subscription.retire(cursor);
+    this.topics.get(retryTopicId(groupId, topicId))?.get(TIMERS)?.pending?.clear();
+    const groups = this.subscriptions.get(topicId);
+    groups?.delete(groupId);
+    if (groups?.size === 0) this.subscriptions.delete(topicId);
+  }
+
+  /** Retries are void after a reset: their messages are either before the new start, or will be delivered again. */
+  #start(start: Start): void {
+    if (this.specs.isTopicDeleted(start.topicId)) return;
+    const former = this.subscription(start.groupId, start.topicId);
+    const instances = former?.cursors().filter((cursor) => cursor.instance !== '') ?? [];
+    if (former) this.#unsubscribe(former);
+    const subscription = this.subscribe(start);
+    for (const { queueId, instance, durable, leftAtMs } of instances) {
+      Object.assign(subscription.cursor(queueId, instance), { durable, leftAtMs: leftAtMs ?? start.atMs });
+    }
+    this.revision++;
+  }
+
+  #startRun(id: string, number: number): void {
+    this.runNumber = number;
+    this.runs.set(id, number);
+    for (const [oldId, old] of this.runs) if (old <= number - MAX_RUNS) this.runs.delete(oldId);
+  }
+
+  #noteDamage(damage: Damage): void {
+    this.damage.set(damage.position, { ...damage, accepted: false });
+    this.hasUnknownLoss ||= damage.held === undefined;
+    if (this.damage.size > MAX_DAMAGE_REPORTS) this.damage.delete(this.damage.keys().next().value!);
+  }
+}

@@ -1,0 +1,60 @@
+import type { Core } from './core';
+import type { Groups } from './groups';
+import type { Cursor } from './state/cursor';
+import { isDeadLetterTopicId, TIMERS, type Queue } from './state/queue';
+import type { State } from './state/state';
+
+const STEP_ROWS = 4096;
+
+export interface Contents {
+  /** Scheduled messages and retries that are not yet due. */
+  readonly pendingTimers: number;
+  readonly openTransactions: number;
+  readonly deadLetters: number;
+  /** Every group has acknowledged all, and no timer, transaction or dead letter is left. */
+  readonly drained: boolean;
+}
+
+function isBehind(cursor: Cursor): boolean {
+  const { queue, instance, lease } = cursor;
+  const departed = instance !== '' && !lease;
+  return (
+    !departed &&
+    cursor.unackedBetween(cursor.floor, queue.next) > 0 &&
+    cursor.unackedBetween(queue.minOffset, queue.next) > 0
+  );
+}
+
+export function countContents(state: State, groups: Groups): Contents {
+  let [pendingTimers, deadLetters] = [0, 0];
+  for (const [topicId, queues] of state.topics) {
+    pendingTimers += queues.get(TIMERS)?.pending?.size ?? 0;
+    if (isDeadLetterTopicId(topicId)) deadLetters += queues.get(0)?.pending?.size ?? 0;
+  }
+  const openTransactions = state.transactions.size;
+  const drained =
+    pendingTimers + deadLetters + openTransactions === 0 &&
+    !state.specs.groups().some(({ id }) => groups.cursorsOf(id).some(isBehind));
+  return { pendingTimers, openTransactions, deadLetters, drained };
+}
+
+async function findLost({ entries }: Core, queue: Queue): Promise<number[]> {
+  const [pending, end] = [queue.pending!, queue.maxOffset];
+  const lost: number[] = [];
+  for (let offset = pending.next(0); offset < end;) {
+    const rows = await entries.rows(queue, offset, STEP_ROWS);
+    const present = new Set(rows.map((row) => row.offset));
+    const upTo = Math.min(end, (rows.at(-1)?.offset ?? end) + 1);
+    for (; offset < upTo; offset = pending.next(offset + 1)) if (!present.has(offset)) lost.push(offset);
+  }
+  return lost;
+}
+
+/** Stops waiting for the timers and dead letters whose records can no longer be read. */
+export async function settleLost(core: Core): Promise<void> {
+  for (const queue of core.state.queues()) {
+    if (queue.queueId !== TIMERS && !isDeadLetterTopicId(queue.topicId)) continue;
+    const lost = await core.segments.reading(() => findLost(core, queue));
+    core.journal.write(core.journal.change().settle(queue, lost), 'bookkeeping');
+  }
+}

@@ -1,0 +1,66 @@
+import { HoldMQError, quote } from '../../protocol/errors';
+import { enqueue } from './batches';
+import type { Core } from './core';
+import { entryOf, type Loaded } from './entries';
+import { lookUpId } from './lookup';
+import type { Transaction } from './state/operations';
+import { PREPARED, WITHDRAWN } from './state/queue';
+import { pairKey } from './state/state';
+import { noteWithdrawal } from './withdrawals';
+
+/** Prepared messages. One stays, however old, until it is committed or rolled back. */
+export class Transactions {
+  constructor(private readonly core: Core) {}
+
+  /** The oldest first. A transaction is the same object for as long as it is open. */
+  open(topicId?: string): Transaction[] {
+    const all = [...this.core.state.transactions.values()];
+    return topicId === undefined ? all : all.filter((transaction) => transaction.topicId === topicId);
+  }
+
+  /** Undefined if it is damaged, or was decided and has been deleted. */
+  async message(transaction: Transaction): Promise<Buffer | undefined> {
+    return (await this.#load(transaction))?.bytes;
+  }
+
+  /** Repeating a decision succeeds and changes nothing, for as long as the topic's retention. */
+  async end(topicId: string, messageId: string, commit: boolean): Promise<void> {
+    const { state, journal } = this.core;
+    const key = pairKey(topicId, messageId);
+    const transaction = state.transactions.get(key);
+    const loaded = transaction && commit ? await this.#load(transaction) : undefined;
+    if (!transaction || state.transactions.get(key) !== transaction) return this.#confirm(topicId, messageId, commit);
+    if (commit && !loaded) {
+      const problem = `The prepared message ${quote(messageId)} is damaged.`;
+      throw new HoldMQError('STORE_DAMAGED', problem, 'Roll it back, and send it again.');
+    }
+    const change = journal.change().add({ op: 'decide', topicId, messageId });
+    change.settle(state.queue(topicId, PREPARED), [transaction.offset]);
+    if (loaded) enqueue(state, change, topicId, loaded.envelope?.queueId ?? 0, [entryOf(loaded, undefined)]);
+    else noteWithdrawal(state, change, topicId, messageId);
+    journal.write(change, commit ? 'move' : 'bookkeeping');
+  }
+
+  #load({ topicId, offset }: Transaction): Promise<Loaded | undefined> {
+    const { state, segments, entries } = this.core;
+    return segments.reading(() => entries.at(state.queue(topicId, PREPARED), offset));
+  }
+
+  async #confirm(topicId: string, messageId: string, commit: boolean): Promise<void> {
+    const committed = await lookUpId(
+      this.core,
+      topicId,
+      messageId,
+      ({ queueId }) => queueId !== PREPARED && queueId !== WITHDRAWN,
+    );
+    const decided =
+      committed ?? (await lookUpId(this.core, topicId, messageId, ({ queueId }) => queueId === WITHDRAWN));
+    if (!decided) {
+      const problem = `No prepared message has the id ${quote(messageId)}.`;
+      throw new HoldMQError('MESSAGE_NOT_FOUND', problem, 'Check the topic and the id.');
+    }
+    if (commit === (committed !== undefined)) return;
+    const problem = `Message ${quote(messageId)} has been ${committed ? 'committed' : 'rolled back'}.`;
+    throw new HoldMQError('CONFLICT', problem, 'A decision is final.');
+  }
+}

@@ -1,0 +1,91 @@
+import type { BatchToStore, Queue, ReadRequest, Store } from '../../../services/broker/store/store';
+import type { GroupSpec, Specs, Subscription, TopicSpec } from '../../../services/protocol/generated/wire';
+import type { Message } from '../../../services/protocol/message';
+import { decodeMessage, encodeMessage } from '../../../services/protocol/message-codec';
+import { DEFAULT_RETENTION_MS, DEFAULT_RETRY } from '../../../services/protocol/specs';
+
+// What tests put into a store, and how they read it back. A spec's id is its name.
+
+export const topicSpec = (name: string, fields: Partial<TopicSpec> = {}): TopicSpec => ({
+  name,
+  id: name,
+  version: 1,
+  deleted: false,
+  queues: 2,
+  orderSlots: [],
+  retentionMs: DEFAULT_RETENTION_MS,
+  dropUnread: false,
+  readDisabled: false,
+  writeDisabled: false,
+  ...fields,
+});
+
+export const subscription = (topic: string, fields: Partial<Subscription> = {}): Subscription => ({
+  topic,
+  topicId: topic,
+  filter: null,
+  generation: 1,
+  start: [],
+  ...fields,
+});
+
+export const groupSpec = (name: string, subscriptions: Subscription[], fields: Partial<GroupSpec> = {}): GroupSpec => ({
+  name,
+  id: name,
+  version: 1,
+  deleted: false,
+  broadcast: false,
+  paused: false,
+  retry: DEFAULT_RETRY,
+  pullBatchSize: 0,
+  lastGeneration: 1,
+  subscriptions,
+  ...fields,
+});
+
+export const specs = (topics: TopicSpec[], groups: GroupSpec[] = []): Specs => ({ topics, groups, brokers: [] });
+
+export type Draft = string | (Partial<Message> & { messageId: string });
+
+/** Unless it is given, a message's body is made from its id. */
+export function entry(draft: Draft) {
+  const fields = typeof draft === 'string' ? { messageId: draft } : draft;
+  const message = { ...decodeMessage(Buffer.alloc(0)), body: Buffer.from(`body of ${fields.messageId}.`), ...fields };
+  return { message, bytes: encodeMessage(message) };
+}
+
+export const batch = (
+  topicId: string,
+  queueId: number,
+  drafts: Draft[],
+  fields: Partial<BatchToStore> = {},
+): BatchToStore => ({
+  topicId,
+  queues: [{ queueId, messages: drafts.map(entry) }],
+  producerId: '',
+  sequence: 0,
+  firstUnconfirmed: 0,
+  transactional: false,
+  checkAfterMs: 6000,
+  ...fields,
+});
+
+/** Every message from an offset to the queue's end, and how many offsets were missed on the way. */
+export async function readAll(store: Store, queue: Queue, request: Partial<ReadRequest> = {}) {
+  const messages = [];
+  let [offset, missed] = [request.offset ?? queue.minOffset, 0];
+  while (offset < queue.maxOffset) {
+    const result = await store.read(queue, { maxMessages: 100, maxBytes: 2 ** 20, ...request, offset });
+    if (result.nextOffset <= offset) throw new Error(`A read at offset ${offset} did not advance.`);
+    for (const { firstOffset, storedAtMs, failure, messages: run } of result.runs) {
+      messages.push(
+        ...run.map((bytes, at) => ({ ...decodeMessage(bytes), offset: firstOffset + at, storedAtMs, failure })),
+      );
+    }
+    [offset, missed] = [result.nextOffset, missed + result.missed];
+  }
+  return { messages, missed, ids: messages.map(({ messageId }) => messageId) };
+}
+
+export const numbered = (prefix: string, count: number, from = 0) =>
+  Array.from({ length: count }, (_, index) => `${prefix}${from + index}`);
