@@ -27,7 +27,6 @@ export type { HandlerContext } from './client/consumer/handler-run';
 export {
   PushConsumer,
   type BatchHandler,
-  type MessageFilter,
   type MessageHandler,
   type PushConsumerOptions,
 } from './client/consumer/push-consumer';
@@ -36,3 +35,4 @@ export { tracing, type TracingOptions } from './client/hooks/tracing';
 export type { AssignOptions } from './client/pull-consumer/plan';
 export { PullConsumer, type PollOptions, type PullConsumerOptions } from './client/pull-consumer/pull-consumer';
 export type { Gap } from './client/pull-consumer/queue-reader';
+export type { MessageFilter } from './client/options';

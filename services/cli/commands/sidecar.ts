@@ -36,9 +36,10 @@ export function addSidecarCommand(program: Command): void {
     .option('--send-timeout <duration>', 'how long a send may take (default: 10s; 2m with an order key)', durationMs)
     .addHelpText('after', EXAMPLES);
   withServiceFlags(withConnectionFlags(command), '127.0.0.1:8081').action(async (flags: SidecarFlags) => {
-    const [{ runService }, { startSidecar }] = await Promise.all([
+    const [{ runService }, { startSidecar }, { tracing }] = await Promise.all([
       import('../run-service.js'),
       import('../../consumer-sidecar/sidecar.js'),
+      import('../../client/hooks/tracing.js'),
     ]);
     const settings = {
       drainTimeoutMs: flags.drainTimeout,
@@ -47,6 +48,7 @@ export function addSidecarCommand(program: Command): void {
       brokerSuspendMaxTimeMillis: flags.holdTime,
       consumerTimeoutMillisWhenSuspend: flags.holdTime && flags.holdTime + PULL_MARGIN_MS,
       sendMsgTimeout: flags.sendTimeout,
+      hooks: flags.otlp ? [tracing()] : [],
     };
     await runService('sidecar', flags, ({ environment, security }) =>
       startSidecar({ listen: flags.listen, security, connection: flags, ...settings }, environment),

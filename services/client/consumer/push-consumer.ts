@@ -2,7 +2,7 @@ import { HoldMQError } from '../../protocol/errors';
 import { LIMITS } from '../../protocol/limits';
 import { useCluster, type ClientOptions, type Cluster } from '../cluster/cluster';
 import { HookChain, type HookOptions } from '../hooks/hooks';
-import { describeValue, integerOption, invalidOption } from '../options';
+import { describeValue, filterOption, integerOption, invalidOption, type MessageFilter } from '../options';
 import type { ReceivedMessage } from '../received-message';
 import { ConsumerEngine } from './consumer-engine';
 import { DEFAULT_HANDLER_TIMEOUT_MS, type ConsumerOptions } from './consumer-settings';
@@ -22,9 +22,6 @@ interface HandlerOptions {
 
 export type PushConsumerOptions = ClientOptions & ConsumerOptions & HandlerOptions & HookOptions;
 
-/** Tags joined by `||`, or an SQL-92 condition on the properties. */
-export type MessageFilter = string | { readonly tags?: string; readonly sql?: string };
-
 /** Returning acknowledges the message. Throwing has it retried; `RetryLater` and `DeadLetter` say how. */
 export type MessageHandler = (message: ReceivedMessage, context: HandlerContext) => unknown;
 
@@ -32,15 +29,6 @@ export type MessageHandler = (message: ReceivedMessage, context: HandlerContext)
 export type BatchHandler = (messages: ReceivedMessage[], context: HandlerContext) => unknown;
 
 const misuse = (problem: string, remedy: string): HoldMQError => new HoldMQError('INVALID_ARGUMENT', problem, remedy);
-
-/** A filter that is misspelt must not pass for "all messages". */
-function readFilter(filter: MessageFilter | undefined): Exclude<MessageFilter, string> {
-  if (typeof filter === 'string') return { tags: filter };
-  if (filter === undefined || filter === null) return {};
-  if (typeof filter === 'object' && Object.keys(filter).every((key) => key === 'tags' || key === 'sql')) return filter;
-  const remedy = `Give tags as 'a || b', or a condition as { sql: "a > 1" }.`;
-  throw new HoldMQError('INVALID_FILTER', `The filter is ${describeValue(filter)} of an unknown form.`, remedy);
-}
 
 /** A member of a consumer group that calls a handler for each of its messages. */
 export class PushConsumer {
@@ -76,7 +64,7 @@ export class PushConsumer {
   /** Adds a topic, before or after `start`. With no filter it takes all messages. */
   subscribe(topic: string, filter?: MessageFilter): this {
     this.#checkOpen();
-    this.#engine.subscribe(topic, readFilter(filter));
+    this.#engine.subscribe(topic, filterOption(filter));
     this.#subscribed = true;
     return this;
   }
