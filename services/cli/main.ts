@@ -3,6 +3,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command } from 'commander';
 import { addClusterCommands } from './commands/cluster';
+import { addConsoleCommand } from './commands/console';
 import { addDeadLetterCommands } from './commands/dlq';
 import { addDoctorCommand } from './commands/doctor';
 import { addGroupCommands } from './commands/group';
@@ -26,6 +27,7 @@ const COMMANDS: ((program: Command) => void)[] = [
   addDoctorCommand,
   addNamesrvCommand,
   addSidecarCommand,
+  addConsoleCommand,
 ];
 
 const manifest = readFileSync(join(__dirname, '..', '..', 'package.json'), 'utf8');

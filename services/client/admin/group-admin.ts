@@ -1,11 +1,10 @@
-import { normalizeFilter } from '../../protocol/filter/filter';
 import type { UpdateGroupRequestInput } from '../../protocol/generated/wire';
 import { LIMITS } from '../../protocol/limits';
 import { checkName, checkReadableTopic } from '../../protocol/names';
 import { NAMESRV_SERVICE } from '../../protocol/services';
 import type { Cluster } from '../cluster/cluster';
 import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
-import { booleanOption, integerOption } from '../options';
+import { booleanOption, filterOption, integerOption, type MessageFilter } from '../options';
 import { unless, type AdminLink } from './admin-link';
 import { groupInfo, memberInfo, type GroupInfo, type MemberInfo } from './descriptions';
 import { readAllProgress, readProgress, type GroupProgress } from './group-progress';
@@ -17,7 +16,7 @@ export type GroupSettings = Partial<Omit<GroupInfo, 'name' | 'id' | 'subscriptio
 
 export interface SubscribeOptions {
   /** Tags joined by `||`, or an SQL condition. By default, all messages. */
-  readonly filter?: string | { readonly tags?: string; readonly sql?: string };
+  readonly filter?: MessageFilter;
   /** Default `earliest`. */
   readonly from?: StartPosition | string;
   /** Whether the group is a broadcast group, if it has to be created. */
@@ -62,7 +61,7 @@ export class GroupAdmin {
    */
   async subscribe(name: string, topic: string, options: SubscribeOptions = {}): Promise<GroupInfo> {
     const { filter, from = 'earliest' } = options;
-    const normal = normalizeFilter(typeof filter === 'string' ? { tags: filter } : filter);
+    const normal = filterOption(filter);
     const position = parseStartPosition(from, this.link.clock.nowMs());
     const existing = await unless(['GROUP_NOT_FOUND'], this.get(name));
     const broadcast = booleanOption('broadcast', options.broadcast, existing?.broadcast ?? false);

@@ -1,0 +1,54 @@
+import type { Overview } from '../overview';
+
+const KEPT_MS = 10 * 60_000;
+/** Across a longer pause, as when the tab was hidden, nothing is known of the rate. */
+const LONGEST_STEP_MS = 30_000;
+
+export interface Rates {
+  readonly in: number;
+  readonly out: number;
+}
+
+export interface Sample {
+  readonly atMs: number;
+  /** Messages a second, by topic. Absent where it is not known. */
+  readonly rates?: ReadonlyMap<string, Rates>;
+  readonly lags: ReadonlyMap<string, number | null>;
+}
+
+/** The cluster now, and as this page has seen it in the last minutes. */
+export interface Live extends Overview {
+  readonly history: readonly Sample[];
+}
+
+/** Counters start again with a broker, and lack the share of one that does not answer. */
+const countersOf = ({ brokers }: Overview): string => brokers.map(({ report }) => report?.startedAtMs).join();
+
+function ratesBetween(before: Overview, after: Overview, elapsedMs: number): Sample['rates'] {
+  if (elapsedMs <= 0 || elapsedMs > LONGEST_STEP_MS || countersOf(before) !== countersOf(after)) return undefined;
+  const earlier = new Map(before.topics.map((topic) => [topic.id, topic]));
+  const perSecond = (now: number, then = 0): number => (Math.max(0, now - then) * 1000) / elapsedMs;
+  return new Map(
+    after.topics.map(({ id, name, messagesIn, messagesOut }) => [
+      name,
+      {
+        in: perSecond(messagesIn, earlier.get(id)?.messagesIn),
+        out: perSecond(messagesOut, earlier.get(id)?.messagesOut),
+      },
+    ]),
+  );
+}
+
+export function advance(before: Live | undefined, overview: Overview, atMs: number): Live {
+  const history = before?.history.filter((sample) => atMs - sample.atMs < KEPT_MS) ?? [];
+  const rates = before && ratesBetween(before, overview, atMs - (history.at(-1)?.atMs ?? -Infinity));
+  const lags = new Map(overview.groups.map(({ name, lag }) => [name, lag]));
+  return { ...overview, history: [...history, { atMs, rates, lags }] };
+}
+
+/** Of one topic, or of all. */
+export function rateOf(sample: Sample | undefined, direction: keyof Rates, topic?: string): number | null {
+  if (!sample?.rates) return null;
+  if (topic !== undefined) return sample.rates.get(topic)?.[direction] ?? null;
+  return [...sample.rates.values()].reduce((total, rates) => total + rates[direction], 0);
+}

@@ -1,0 +1,76 @@
+import type { VNode } from 'preact';
+import type { BrokerStatus } from '../../../client/admin/cluster-status';
+import { formatDuration, formatSize } from '../../../runtime/units';
+import { count, lagText, number, rate, total } from '../format';
+import { rateOf } from '../history';
+import { LagChart, ThroughputChart } from '../parts/charts';
+import { GroupTable } from '../parts/group-table';
+import { Findings } from '../parts/notices';
+import { Card, PageHeader, Stat, type PageProps } from '../parts/page';
+import { Table, type Column } from '../parts/table';
+
+function health({ state, up, writable, report }: BrokerStatus): VNode {
+  if (!report) return <span class="status bad">{up ? 'Unreachable' : 'Down'}</span>;
+  if (state !== 'active') return <span class="status warn capital">{state}</span>;
+  return writable ? <span class="status good">Healthy</span> : <span class="status warn">Refusing sends</span>;
+}
+
+const disk = ({ report }: BrokerStatus): VNode | null =>
+  report && (
+    <span class="disk">
+      <meter max={report.diskTotalBytes} value={report.diskTotalBytes - report.diskFreeBytes} />
+      {formatSize(report.diskFreeBytes)} free
+    </span>
+  );
+
+const BROKER_COLUMNS: Column<BrokerStatus>[] = [
+  { title: 'Broker', cell: ({ name }) => <strong>{name}</strong> },
+  { title: 'State', cell: health },
+  { title: 'Address', kind: 'text mono', cell: ({ address }) => address },
+  { title: 'Disk', cell: disk },
+  { title: 'Log', kind: 'amount', cell: ({ report }) => report && formatSize(report.logBytes) },
+  { title: 'Held pulls', kind: 'amount', cell: ({ report }) => report && number(report.heldPulls) },
+  { title: 'Timers', kind: 'amount', cell: ({ report }) => report && number(report.pendingTimers) },
+  {
+    title: 'Up for',
+    kind: 'amount',
+    cell: ({ report }) => report && formatDuration(Math.max(0, Date.now() - report.startedAtMs)),
+  },
+];
+
+export function OverviewPage({ live }: PageProps): VNode {
+  const { groups, topics, history } = live;
+  const brokers = live.brokers.filter(({ state }) => state !== 'retired');
+  const up = brokers.filter(({ report }) => report).length;
+  const lag = total(groups.map((group) => group.lag));
+  const lagIsUpperBound = groups.some((group) => group.lagIsUpperBound);
+  const deadLetters = total(groups.map((group) => group.deadLetters));
+  return (
+    <>
+      <PageHeader title="Overview" note={`${count(topics.length, 'topic')} and ${count(groups.length, 'group')}`} />
+      <div class="stats">
+        <Stat label="Sent" value={rate(rateOf(history.at(-1), 'in'))} unit="/ s" />
+        <Stat label="Pulled" value={rate(rateOf(history.at(-1), 'out'))} unit="/ s" />
+        <Stat label="Total lag" value={lagText({ lag, lagIsUpperBound })} alarming={lag === null} />
+        <Stat label="Dead letters" value={number(deadLetters)} alarming={deadLetters !== 0} />
+        <Stat
+          label="Brokers up"
+          value={number(up)}
+          unit={`of ${brokers.length}`}
+          alarming={up < Math.max(1, brokers.length)}
+        />
+      </div>
+      <Findings />
+      <div class="columns">
+        <ThroughputChart live={live} />
+        <LagChart live={live} groups={groups.map(({ name }) => name)} />
+      </div>
+      <Card title="Groups">
+        <GroupTable groups={groups} />
+      </Card>
+      <Card title="Brokers">
+        <Table rows={brokers} columns={BROKER_COLUMNS} whenEmpty="No broker has registered with namesrv." />
+      </Card>
+    </>
+  );
+}

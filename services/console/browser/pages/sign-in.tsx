@@ -1,0 +1,26 @@
+import type { VNode } from 'preact';
+import { signIn } from '../api';
+import { Field, Form } from '../parts/form';
+import { Failure } from '../parts/notices';
+import { useAction } from '../requests';
+
+export function SignInPage(): VNode {
+  const signing = useAction(({ user = '', password = '' }: Partial<Record<string, string>>) => signIn(user, password));
+  return (
+    <Form class="card sign-in" onSubmit={signing.start}>
+      <h1 class="brand">
+        <img src="icon.svg" alt="" /> HoldMQ
+      </h1>
+      <Field label="User">
+        <input name="user" autocomplete="username" autocapitalize="off" required autofocus />
+      </Field>
+      <Field label="Password">
+        <input name="password" type="password" autocomplete="current-password" required />
+      </Field>
+      <Failure error={signing.error} />
+      <button class="primary" disabled={signing.busy}>
+        Sign in
+      </button>
+    </Form>
+  );
+}

@@ -1,0 +1,31 @@
+import { Admin } from '../client/admin/admin';
+import { Cluster, type ConnectionOptions } from '../client/cluster/cluster';
+import { Producer } from '../client/producer/producer';
+import type { Environment } from '../runtime/environment';
+import type { Caller } from '../runtime/security/caller';
+
+/** A person is waiting for the answer, so a test send does not sit out a broker's restart. */
+const SEND_TIMEOUT_MS = 5000;
+
+/** One person's clients, connected with that person's credentials. */
+export class Workspace {
+  readonly admin: Admin;
+  readonly producer: Producer;
+  readonly #cluster: Cluster;
+
+  constructor(
+    readonly caller: Caller,
+    connection: ConnectionOptions,
+    environment: Environment,
+  ) {
+    const cluster = new Cluster(connection, environment);
+    this.#cluster = cluster;
+    this.admin = new Admin({ cluster });
+    this.producer = new Producer({ cluster, sendMsgTimeout: SEND_TIMEOUT_MS, orderedSendTimeoutMs: SEND_TIMEOUT_MS });
+  }
+
+  async close(): Promise<void> {
+    await this.producer.close();
+    this.#cluster.close();
+  }
+}
