@@ -1,4 +1,4 @@
-import { topicNotFound, type HoldMQError } from '../../protocol/errors';
+import { HoldMQError, quote, topicNotFound } from '../../protocol/errors';
 import type { Filter, StartMark } from '../../protocol/generated/wire';
 import type { Cluster } from '../cluster/cluster';
 import type { Route, TopicRoute } from '../cluster/route';
@@ -64,6 +64,15 @@ export class Assignment {
 
   get queues(): MessageQueue[] {
     return Array.from(this.#queues.values(), ({ reader }) => reader.queue);
+  }
+
+  get behind(): HoldMQError | undefined {
+    const late = [...this.#queues.values()].map(({ reader }) => reader).filter(({ caughtUp }) => !caughtUp);
+    const trouble = late.find((reader) => reader.trouble)?.trouble;
+    if (trouble || !late[0]) return trouble;
+    const { topic, broker, queueId } = late[0].queue;
+    const problem = `Queue ${queueId} of ${quote(topic)} on broker ${quote(broker)} has not been read to its end.`;
+    return new HoldMQError('UNAVAILABLE', problem, 'Go on polling. If nothing comes, see: holdmq cluster status');
   }
 
   reader(queue: QueueName): QueueReader | undefined {

@@ -71,6 +71,11 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
     };
   }
 
+  /** Why there may be more to read, such as a broker that is away. Undefined once every queue is read to its end. */
+  get behind(): HoldMQError | undefined {
+    return Array.from(this.#assignments.values(), ({ behind }) => behind).find(Boolean);
+  }
+
   /** A topic's queues, on brokers that are up or down. */
   async queues(topic: string): Promise<MessageQueue[]> {
     const route = await this.#cluster.route(checkReadableTopic(topic));

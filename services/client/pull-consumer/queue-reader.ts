@@ -41,6 +41,8 @@ export class QueueReader implements Source {
   #pullId: number | undefined;
   #retry: Timer | undefined;
   #failures = 0;
+  #trouble: HoldMQError | undefined;
+  #atEnd = false;
 
   constructor(
     readonly queue: MessageQueue,
@@ -52,6 +54,16 @@ export class QueueReader implements Source {
   /** Whether it has been told where to read. */
   get started(): boolean {
     return this.#place !== undefined;
+  }
+
+  /** Whether all has been handed out that the queue had at the broker's last answer. */
+  get caughtUp(): boolean {
+    return this.#atEnd && this.#buffer.length === 0;
+  }
+
+  /** Why the last pull failed, if it did. */
+  get trouble(): HoldMQError | undefined {
+    return this.#trouble;
   }
 
   /** All that lies before this offset has been handed out, filtered out or skipped by a seek. */
@@ -69,6 +81,7 @@ export class QueueReader implements Source {
     if (this.#pullId !== undefined) this.stream.cancelPull(this.#pullId);
     this.#retry?.cancel();
     this.#pullId = this.#retry = this.#place = undefined;
+    this.#atEnd = false;
     this.services.inbox.free(this.#buffer.splice(0).reduce((sum, { bytes }) => sum + bytes, 0));
   }
 
@@ -93,13 +106,15 @@ export class QueueReader implements Source {
       filter: this.filter,
       maxMessages: settings.pullBatchSize,
       maxBytes: settings.pullBatchBytes,
-      holdMs: settings.brokerSuspendMaxTimeMillis,
+      // A pull is held only once the end has been seen, so that an empty queue can be told from a silent broker.
+      holdMs: this.#atEnd ? settings.brokerSuspendMaxTimeMillis : 0,
     };
     this.#pullId = this.stream.pull(request, (answer) => this.#answered(answer));
   }
 
   #answered(answer: PullResponse | HoldMQError): void {
-    this.#pullId = undefined;
+    this.#pullId = this.#trouble = undefined;
+    this.#atEnd = false;
     if (answer instanceof HoldMQError) return this.#failed(answer);
     try {
       // Any number of held pulls can be answered at once. One that finds no room is made again later.
@@ -111,7 +126,7 @@ export class QueueReader implements Source {
     this.refill();
   }
 
-  #accept({ status, runs, nextOffset, runId }: PullResponse): void {
+  #accept({ status, runs, nextOffset, maxOffset, runId }: PullResponse): void {
     const entries = runs.flatMap((run) =>
       run.messages.map((bytes, index) => ({
         message: new ReceivedMessage(bytes, run, this.queue, run.firstOffset + index),
@@ -120,6 +135,7 @@ export class QueueReader implements Source {
     );
     const expectedOffset = this.#place?.offset;
     this.#place = { offset: nextOffset, runId };
+    this.#atEnd = nextOffset >= maxOffset;
     if (entries.length > 0) {
       const bytes = entries.reduce((sum, entry) => sum + entry.bytes, 0);
       this.#buffer = entries.reverse().concat(this.#buffer);
@@ -133,6 +149,7 @@ export class QueueReader implements Source {
   #failed(error: HoldMQError): void {
     const { environment, inbox } = this.services;
     if (!this.#place) return;
+    this.#trouble = error;
     if (!mayPass(error)) inbox.report(error);
     this.#retry = environment.clock.after(backoffMs(environment.random, ++this.#failures), () => {
       this.#retry = undefined;
