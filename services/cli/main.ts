@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { Command } from 'commander';
+import type { Command } from 'commander';
 import { addClusterCommands } from './commands/cluster';
 import { addConsoleCommand } from './commands/console';
 import { addDeadLetterCommands } from './commands/dlq';
@@ -10,14 +10,16 @@ import { addGroupCommands } from './commands/group';
 import { addMessageCommands } from './commands/message';
 import { addNamesrvCommand } from './commands/namesrv';
 import { addSidecarCommand } from './commands/sidecar';
+import { addSendCommand } from './commands/send';
 import { addTopicCommands } from './commands/topic';
 import { addTransactionCommands } from './commands/transaction';
-import { addEnvironmentTwins } from './environment-twins';
 import { isBrokenPipe, reportFailure } from './terminal';
+import { TwinnedCommand } from './twinned-command';
 
 /** Each adds its commands, and loads the code behind them only when one runs, so that every command starts quickly. */
 const COMMANDS: ((program: Command) => void)[] = [
   // In the order of the help.
+  addSendCommand,
   addTopicCommands,
   addGroupCommands,
   addMessageCommands,
@@ -31,13 +33,12 @@ const COMMANDS: ((program: Command) => void)[] = [
 ];
 
 const manifest = readFileSync(join(__dirname, '..', '..', 'package.json'), 'utf8');
-const program = new Command('holdmq')
+const program = new TwinnedCommand('holdmq')
   .description('A message queue with long polling and consumer groups. To try it, run: holdmq dev')
   .version((JSON.parse(manifest) as { version: string }).version)
   .enablePositionalOptions()
   .showHelpAfterError('(add --help for usage)');
 for (const add of COMMANDS) add(program);
-addEnvironmentTwins(program, process.env);
 
 /** Output to a pipe may still be on its way. */
 const exit = (): void => void process.stdout.write('', () => process.stderr.write('', () => process.exit()));
