@@ -4,7 +4,7 @@ import { startHealthServer } from '../runtime/health-server';
 import { createLogger } from '../runtime/logger';
 import { ServerSecurity } from '../runtime/security/server-security';
 import type { RunningService } from '../runtime/service';
-import type { ServiceFlags } from './service-flags';
+import type { ProcessFlags } from './service-flags';
 import { stopSignal } from './stop-signal';
 
 export interface ServiceContext {
@@ -17,13 +17,12 @@ export interface ServiceContext {
 /** A service's whole life: telemetry and probes come up first, so that a long recovery is seen to be alive. */
 export async function runService(
   name: string,
-  flags: ServiceFlags,
+  flags: ProcessFlags,
   start: (context: ServiceContext) => Promise<RunningService>,
 ): Promise<void> {
   const environment = systemEnvironment(createLogger(flags.logLevel, { service: name }));
   const { logger } = environment;
   const security = new ServerSecurity(flags, environment);
-  security.checkListener(flags.listen);
   const stopRequested = stopSignal();
   const fatal = deferred<never>();
 

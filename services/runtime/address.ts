@@ -32,3 +32,6 @@ LOOPBACK.addAddress('::1', 'ipv6');
 
 export const isLoopback = (host: string): boolean =>
   isIP(host) === 0 ? host.toLowerCase() === 'localhost' : LOOPBACK.check(host, isIP(host) === 6 ? 'ipv6' : 'ipv4');
+
+/** Such an address can be listened on, but not dialled. */
+export const isEveryInterface = (host: string): boolean => /^(0\.0\.0\.0|[0:]+)$/.test(host);
