@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Command } from 'commander';
+import { addBrokerCommand } from './commands/broker-service';
 import { addClusterCommands } from './commands/cluster';
 import { addConsoleCommand } from './commands/console';
 import { addDeadLetterCommands } from './commands/dlq';
@@ -28,6 +29,7 @@ const COMMANDS: ((program: Command) => void)[] = [
   addClusterCommands,
   addDoctorCommand,
   addNamesrvCommand,
+  addBrokerCommand,
   addSidecarCommand,
   addConsoleCommand,
 ];

@@ -1,0 +1,110 @@
+import { HoldMQError, quote } from '../../protocol/errors';
+import type {
+  BrokerAdminServiceDefinition,
+  DescribeBrokerResponseInput,
+  ListTransactionsResponseInput,
+} from '../../protocol/generated/wire';
+import { unary, type Handlers } from '../../runtime/rpc/handlers';
+import type { Caller } from '../../runtime/security/caller';
+import type { BrokerParts } from '../broker-parts';
+import { progressOf } from '../groups/progress';
+import { findMessages } from './find-messages';
+
+const MAX_LISTED_TRANSACTIONS = 1000;
+
+export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDefinition> {
+  const { context, leases, settlements } = parts;
+  const { catalog, store } = context;
+  return {
+    DescribeBroker: unary((_request, { caller }) => {
+      caller.requireSomeRight();
+      return describeBroker(caller, parts);
+    }),
+
+    GetProgress: unary(async (request, { caller }) => {
+      caller.require('any', 'group', request.group);
+      const group = await catalog.patiently(() => catalog.group(request.group));
+      return { queues: await progressOf(group, context, leases), deadLetters: store.deadLetters.count(group.id) };
+    }),
+
+    FindMessages: unary(async (request, { caller }) => {
+      caller.require('consume', 'topic', request.topic);
+      return { messages: await findMessages(request, caller, parts) };
+    }),
+
+    DeadLetterMessage: unary(async (request, { caller }) => {
+      caller.require('admin', 'group', request.group);
+      await settlements.setAside(request);
+      await store.synced();
+      return {};
+    }),
+
+    ResolveDeadLetters: unary(async (request, { caller }) => {
+      caller.require('admin', 'group', request.group);
+      const group = await catalog.patiently(() => catalog.group(request.group));
+      if (request.redrive && group.broadcast) {
+        const problem = `Group ${quote(group.name)} broadcasts, so a dead letter has no one instance to go back to.`;
+        throw new HoldMQError('CONFLICT', problem, 'Send the message to its topic again, or reset the group.');
+      }
+      const step = await store.deadLetters.resolve(group.id, request);
+      await store.synced();
+      return step;
+    }),
+
+    ListTransactions: unary(({ topic }, { caller }) => {
+      if (topic === '') caller.requireSomeRight();
+      else caller.require('admin', 'topic', topic);
+      return listTransactions(topic, caller, parts);
+    }),
+
+    AcceptDamage: unary(async (_request, { caller }) => {
+      caller.requireClusterRight('admin');
+      await store.acceptDamage();
+      return {};
+    }),
+  };
+}
+
+async function describeBroker(caller: Caller, parts: BrokerParts): Promise<DescribeBrokerResponseInput> {
+  const { name, catalog, store, traffic } = parts.context;
+  // Only a broker that takes no sends, and has synced its last one, can know that nothing is left.
+  const closed = catalog.brokerState === 'BROKER_STATE_SEALED' || catalog.brokerState === 'BROKER_STATE_RETIRED';
+  if (closed) await store.synced();
+  const { drained, problems, ...figures } = store.describe();
+  const topics = store.specs.topics().filter((topic) => caller.may('any', 'topic', topic.name));
+  // The other problems name topics and groups that the caller may have no right on.
+  const shown = problems.filter(({ code }) => code === 'DISK_FULL' || caller.hasClusterRight('admin'));
+  return {
+    ...figures,
+    name,
+    startedAtMs: parts.startedAtMs,
+    heldPulls: parts.pulls.holds.count,
+    drained: closed && drained,
+    topics: topics.map((topic) => {
+      const { messages, readers } = traffic.ofTopic(topic.name);
+      return {
+        topic: topic.name,
+        stored: catalog.queues(topic).reduce((sum, { minOffset, maxOffset }) => sum + maxOffset - minOffset, 0),
+        messagesIn: messages,
+        messagesOut: [...readers.values()].reduce((sum, reader) => sum + reader.messages, 0),
+      };
+    }),
+    problems: shown.map(({ code, problem, remedy }) => ({ code, problem, remedy })),
+  };
+}
+
+function listTransactions(topicName: string, caller: Caller, parts: BrokerParts): ListTransactionsResponseInput {
+  const { catalog, store } = parts.context;
+  const topics = topicName === '' ? store.specs.topics() : [catalog.topic(topicName)];
+  const names = new Map(
+    topics.filter(({ name }) => caller.may('admin', 'topic', name)).map(({ id, name }) => [id, name]),
+  );
+  const open = store.transactions.open().filter(({ topicId }) => names.has(topicId));
+  const transactions = open.slice(0, MAX_LISTED_TRANSACTIONS).map((transaction) => ({
+    topic: names.get(transaction.topicId),
+    messageId: transaction.messageId,
+    preparedAtMs: transaction.preparedAtMs,
+    checks: parts.transactionChecks.checksOf(transaction),
+  }));
+  return { transactions, total: open.length };
+}

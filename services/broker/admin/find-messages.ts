@@ -1,0 +1,95 @@
+import { HoldMQError } from '../../protocol/errors';
+import type {
+  FindMessagesRequest,
+  FoundMessageInput,
+  GroupDeliveryInput,
+  GroupSpec,
+  TopicSpec,
+} from '../../protocol/generated/wire';
+import { LIMITS, MIB } from '../../protocol/limits';
+import type { Message } from '../../protocol/message';
+import { decodeMessage } from '../../protocol/message-codec';
+import { RETRY_QUEUE_ID } from '../../protocol/names';
+import type { Caller } from '../../runtime/security/caller';
+import type { BrokerParts } from '../broker-parts';
+import { overLimit } from '../refusals';
+import type { Cursor } from '../store/store';
+
+const DEFAULT_MAX_MESSAGES = 32;
+/** Older matches are left out beyond this, though one always goes. */
+const MAX_BYTES = 3 * MIB;
+
+type Fate = Omit<GroupDeliveryInput, 'group'>;
+
+interface Place {
+  readonly topic: TopicSpec;
+  readonly queueId: number;
+  /** Undefined while it waits for its time or its transaction. */
+  readonly offset: number | undefined;
+}
+
+/** Finds messages, and what became of each in the groups that the caller may know of. */
+export async function findMessages(
+  { topic: topicName, messageId, key, maxMessages }: FindMessagesRequest,
+  caller: Caller,
+  parts: BrokerParts,
+): Promise<FoundMessageInput[]> {
+  const { catalog, store } = parts.context;
+  if ((messageId === '') === (key === '')) {
+    throw new HoldMQError('INVALID_ARGUMENT', 'A search is by message id or by key.', 'Give exactly one of them.');
+  }
+  if (maxMessages > LIMITS.pullBatchSize) throw overLimit('The number of messages', maxMessages, LIMITS.pullBatchSize);
+  const topic = await catalog.patiently(() => catalog.topic(topicName));
+  const readers = store.specs
+    .groups()
+    .filter(
+      ({ name, subscriptions }) =>
+        subscriptions.some(({ topicId }) => topicId === topic.id) && caller.may('any', 'group', name),
+    );
+
+  const answers: FoundMessageInput[] = [];
+  let sizeBytes = 0;
+  for (const found of await store.find(topic.id, key ? { key } : { messageId }, maxMessages || DEFAULT_MAX_MESSAGES)) {
+    const message = decodeMessage(found.message);
+    const groups: GroupDeliveryInput[] = [];
+    for (const group of readers) {
+      groups.push({ group: group.name, ...(await fateIn(group, message, { ...found, topic }, parts)) });
+    }
+    sizeBytes += found.message.length + JSON.stringify([groups, found.failure]).length;
+    if (answers.length > 0 && sizeBytes > MAX_BYTES) break;
+    answers.push({ ...found, groups });
+  }
+  return answers;
+}
+
+async function fateIn(group: GroupSpec, message: Message, place: Place, parts: BrokerParts): Promise<Fate> {
+  const { filters, store } = parts.context;
+  const { topic, queueId, offset } = place;
+  const cursorsOn = (id: number): Cursor[] =>
+    store.groups.cursorsOf(group.id).filter((cursor) => cursor.topicId === topic.id && cursor.queueId === id);
+  const { filter } = group.subscriptions.find(({ topicId }) => topicId === topic.id)!;
+  const wanted = filters.compile(filter).matches(message);
+  const untouched: Fate = { state: wanted ? 'DELIVERY_STATE_WAITING' : 'DELIVERY_STATE_FILTERED_OUT' };
+  const cursors = cursorsOn(queueId);
+  if (offset === undefined || cursors.length === 0) return untouched;
+
+  // Of a broadcast group's instances, one that is not done with the message speaks for the group.
+  const open = cursors.find((cursor) => !cursor.isAcked(offset));
+  if (open) return unsettledFate(open, offset, parts) ?? untouched;
+
+  const later = await store.groups.fate(group.id, topic.id, message.messageId);
+  if (!later) return wanted ? { state: 'DELIVERY_STATE_ACKNOWLEDGED' } : untouched;
+  const { attempts, lastError } = later.failure;
+  if (later.state === 'dead') return { state: 'DELIVERY_STATE_DEAD', attempts, lastError };
+  const [retries] = cursorsOn(RETRY_QUEUE_ID);
+  const back =
+    retries && later.retryOffset !== undefined ? unsettledFate(retries, later.retryOffset, parts) : undefined;
+  return { state: 'DELIVERY_STATE_RETRYING', attempts, lastError, ...back };
+}
+
+/** Undefined if it has not been pulled. */
+function unsettledFate(cursor: Cursor, offset: number, { leases }: BrokerParts): Fate | undefined {
+  const failure = cursor.failures.get(offset);
+  if (failure) return { state: 'DELIVERY_STATE_RETRYING', attempts: failure.attempts, lastError: failure.lastError };
+  return offset < (leases.on(cursor)?.pulledTo ?? 0) ? { state: 'DELIVERY_STATE_IN_FLIGHT' } : undefined;
+}

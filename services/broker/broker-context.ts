@@ -1,0 +1,16 @@
+import type { Environment } from '../runtime/environment';
+import type { Catalog } from './catalog';
+import type { FilterCache } from './filter-cache';
+import type { BrokerSettings } from './settings';
+import type { Store } from './store/store';
+import type { Traffic } from './traffic';
+
+/** What all parts of a broker share. */
+export interface BrokerContext extends Environment {
+  readonly name: string;
+  readonly settings: BrokerSettings;
+  readonly store: Store;
+  readonly catalog: Catalog;
+  readonly filters: FilterCache;
+  readonly traffic: Traffic;
+}

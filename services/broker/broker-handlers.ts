@@ -1,0 +1,82 @@
+import type { BrokerServiceDefinition, GetOffsetsRequest, GetOffsetsResponse } from '../protocol/generated/wire';
+import { checkName } from '../protocol/names';
+import { duplex, unary, watch, type Handlers } from '../runtime/rpc/handlers';
+import type { BrokerContext } from './broker-context';
+import type { BrokerParts } from './broker-parts';
+import { ConsumeSession } from './consume-session';
+import { UnaryPulls } from './pull/unary-pulls';
+import { SendSession } from './send/send-session';
+
+const NO_BATCH = {
+  topic: '',
+  queues: [],
+  producerId: '',
+  sequence: 0,
+  firstUnconfirmed: 0,
+  transactional: false,
+  checkAfterMs: 0,
+};
+
+export function brokerHandlers(parts: BrokerParts): Handlers<BrokerServiceDefinition> {
+  const { context, sends, settlements, consumers, transactionChecks } = parts;
+  const { catalog, store } = context;
+  const unaryPulls = new UnaryPulls(parts.pulls);
+  return {
+    Send: unary(async ({ batch }, { caller }) => ({ result: await sends.send(batch ?? NO_BATCH, caller) })),
+
+    SendStream: duplex((stream) => {
+      stream.caller.requireSomeRight();
+      return new SendSession(stream, sends, context.logger);
+    }),
+
+    Pull: unary((request, call) => unaryPulls.pull(request, call)),
+
+    Consume: duplex((stream) => {
+      stream.caller.requireSomeRight();
+      const session: ConsumeSession = new ConsumeSession(stream, parts, context, () => consumers.delete(session));
+      consumers.add(session);
+      return session;
+    }),
+
+    Settle: unary(async (request, { caller }) => {
+      await settlements.settle(request, caller);
+      await store.synced();
+      return {};
+    }),
+
+    GetOffsets: unary((request, { caller }) => {
+      caller.require('any', 'topic', request.topic);
+      return offsetsOf(request, context);
+    }),
+
+    CancelScheduled: unary(async ({ topic, messageId }, { caller }) => {
+      caller.require('publish', 'topic', topic);
+      await store.schedule.cancel(catalog.topic(topic).id, messageId);
+      await store.synced();
+      return {};
+    }),
+
+    EndTransaction: unary(async ({ topic, messageId, commit }, { caller }) => {
+      caller.require('publish', 'topic', topic);
+      await store.transactions.end(catalog.topic(topic).id, messageId, commit);
+      await store.synced();
+      return {};
+    }),
+
+    WatchTransactions: watch(({ topic }, stream) => {
+      stream.caller.require('publish', 'topic', topic);
+      transactionChecks.add(checkName('topic', topic), stream);
+      return { onDrain: () => transactionChecks.look(topic), onClose: () => transactionChecks.remove(topic, stream) };
+    }),
+  };
+}
+
+async function offsetsOf(request: GetOffsetsRequest, { catalog, store }: BrokerContext): Promise<GetOffsetsResponse> {
+  const topic = await catalog.patiently(() => catalog.topic(request.topic));
+  const queues = [];
+  for (const queue of catalog.queues(topic)) {
+    const offsetAt = request.atMs === undefined ? 0 : await store.offsetAt(queue, request.atMs);
+    queues.push({ queueId: queue.queueId, minOffset: queue.minOffset, maxOffset: queue.maxOffset, offsetAt });
+  }
+  return { queues, runId: store.runId };
+}

@@ -1,0 +1,98 @@
+import { metrics, type Attributes, type BatchObservableResult, type Observable } from '@opentelemetry/api';
+import type { GroupSpec, QueueProgress } from '../protocol/generated/wire';
+import type { BrokerParts } from './broker-parts';
+import { progressOf } from './groups/progress';
+
+const COUNTERS = {
+  messages_in: 'Messages taken in',
+  bytes_in: 'Bytes of the messages taken in',
+  messages_rejected: 'Malformed messages that were refused',
+  messages_out: 'Messages pulled',
+  bytes_out: 'Bytes of the messages pulled',
+  pulls: 'Pulls answered',
+  empty_pulls: 'Pulls answered without a message',
+  retries: 'Failed attempts that will be tried again',
+  dead_lettered: 'Messages that became dead letters',
+};
+
+const GAUGES = {
+  held_pulls: 'Pulls that are waiting for a message',
+  open_streams: 'Streams of producers and consumers',
+  leases: 'Queues that have an owner',
+  writable: '1 if the broker takes every send, or else 0',
+  lag: "Due messages that match a group's filter and are not acknowledged",
+  lag_is_upper_bound: '1 if the lag also counts messages that the filter has not been tried on',
+  in_flight: "Messages that a group's members have pulled and not settled",
+  oldest_unacked_age: "The age in seconds of a group's oldest unacknowledged message",
+  dead_letters: "A group's dead letters",
+};
+
+type Observe = (name: keyof typeof COUNTERS | keyof typeof GAUGES, value: number, labels?: Attributes) => void;
+
+/** Reads the broker's figures whenever metrics are collected. Returns the function that ends this. */
+export function observeBroker(parts: BrokerParts, openStreams: () => number): () => void {
+  const { name: broker, catalog, store } = parts.context;
+  const meter = metrics.getMeter('holdmq');
+  const instruments = new Map<string, Observable>();
+  for (const [name, description] of Object.entries(COUNTERS)) {
+    instruments.set(name, meter.createObservableCounter(`holdmq.broker.${name}`, { description }));
+  }
+  for (const [name, description] of Object.entries(GAUGES)) {
+    instruments.set(name, meter.createObservableGauge(`holdmq.broker.${name}`, { description }));
+  }
+
+  async function collect(result: BatchObservableResult): Promise<void> {
+    const observe: Observe = (name, value, labels) =>
+      result.observe(instruments.get(name)!, value, { broker, ...labels });
+    observe('held_pulls', parts.pulls.holds.count);
+    observe('open_streams', openStreams());
+    observe('leases', parts.leases.count);
+    observe('writable', Number(catalog.brokerState === 'BROKER_STATE_ACTIVE' && !store.full));
+    observeTraffic(parts, observe);
+    for (const group of store.specs.groups()) await observeGroup(group, parts, observe);
+  }
+
+  meter.addBatchObservableCallback(collect, [...instruments.values()]);
+  return () => meter.removeBatchObservableCallback(collect, [...instruments.values()]);
+}
+
+/** Series start at 0, so that a rate sees their first rise. */
+function observeTraffic({ context: { store, traffic } }: BrokerParts, observe: Observe): void {
+  for (const { name } of store.specs.topics()) traffic.ofTopic(name);
+  for (const { name, subscriptions } of store.specs.groups()) {
+    for (const { topic } of subscriptions) traffic.ofReader(topic, name);
+  }
+  for (const [topic, { messages, bytes, rejected, readers }] of traffic.topics) {
+    observe('messages_in', messages, { topic });
+    observe('bytes_in', bytes, { topic });
+    observe('messages_rejected', rejected, { topic });
+    for (const [group, reader] of readers) {
+      const labels = { topic, group };
+      observe('messages_out', reader.messages, labels);
+      observe('bytes_out', reader.bytes, labels);
+      observe('pulls', reader.pulls, labels);
+      observe('empty_pulls', reader.emptyPulls, labels);
+      observe('retries', reader.retries, labels);
+      observe('dead_lettered', reader.deadLetters, labels);
+    }
+  }
+}
+
+/** A lag that cannot be worked out fails the collection. It is absent then, and never 0. */
+async function observeGroup(group: GroupSpec, { context, leases }: BrokerParts, observe: Observe): Promise<void> {
+  // A broadcast instance that has left is owed nothing.
+  const all = (await progressOf(group, context, leases)).filter(({ instance, owner }) => !instance || owner);
+  const nowMs = context.clock.nowMs();
+  observe('dead_letters', context.store.deadLetters.count(group.id), { group: group.name });
+  for (const { topic } of group.subscriptions) {
+    const queues = all.filter((queue) => queue.topic === topic);
+    const sum = (of: (queue: QueueProgress) => number): number => queues.reduce((total, queue) => total + of(queue), 0);
+    const oldestMs = queues.reduce((oldest, queue) => Math.min(oldest, queue.oldestStoredAtMs || nowMs), nowMs);
+    const [lag, inFlight] = [sum((queue) => queue.lag), sum((queue) => queue.inFlight)];
+    const labels = { topic, group: group.name };
+    observe('lag', lag, labels);
+    observe('lag_is_upper_bound', Number(queues.some((queue) => queue.lagIsUpperBound)), labels);
+    observe('in_flight', inFlight, labels);
+    observe('oldest_unacked_age', (nowMs - oldestMs) / 1000, labels);
+  }
+}

@@ -1,0 +1,108 @@
+import { groupNotFound, HoldMQError, quote, topicNotFound, type ErrorCode } from '../protocol/errors';
+import type { BrokerState, GroupSpec, Subscription, TopicSpec } from '../protocol/generated/wire';
+import { checkName, checkReadableTopic } from '../protocol/names';
+import type { Clock } from '../runtime/clock';
+import type { Queue, Store } from './store/store';
+
+/** Refusals that a spec which is still on its way from namesrv would make untrue. */
+const MAYBE_STALE = new Set<ErrorCode>([
+  'TOPIC_NOT_FOUND',
+  'QUEUE_NOT_FOUND',
+  'GROUP_NOT_FOUND',
+  'SUBSCRIPTION_MISMATCH',
+]);
+const MAX_WAITING_REQUESTS = 20_000;
+
+export interface Subscribed {
+  readonly group: GroupSpec;
+  readonly topic: TopicSpec;
+  readonly subscription: Subscription;
+}
+
+/** Finds the topics, queues and groups that requests name, or says why not. */
+export class Catalog {
+  readonly #waiting = new Set<() => void>();
+  #closed = false;
+
+  constructor(
+    readonly brokerName: string,
+    private readonly store: Store,
+    private readonly specWaitMs: number,
+    private readonly clock: Clock,
+  ) {}
+
+  get brokerState(): BrokerState {
+    return this.store.specs.broker(this.brokerName)?.state ?? 'BROKER_STATE_ACTIVE';
+  }
+
+  topic(name: string): TopicSpec {
+    const topic = this.store.specs.topic(name);
+    if (topic) return topic;
+    throw topicNotFound(checkReadableTopic(name));
+  }
+
+  group(name: string): GroupSpec {
+    const group = this.store.specs.group(name);
+    if (group) return group;
+    throw groupNotFound(checkName('group', name));
+  }
+
+  checkQueueId(topic: TopicSpec, queueId: number): void {
+    if (queueId >= 0 && queueId < topic.queues) return;
+    const problem = `Topic ${quote(topic.name)} has no queue ${queueId}.`;
+    throw new HoldMQError('QUEUE_NOT_FOUND', problem, `Its queues on each broker are 0 to ${topic.queues - 1}.`);
+  }
+
+  queues(topic: TopicSpec): Queue[] {
+    return Array.from({ length: topic.queues }, (_, queueId) => this.store.queue(topic.id, queueId));
+  }
+
+  subscribed(groupName: string, topicName: string): Subscribed {
+    const [group, topic] = [this.group(groupName), this.topic(topicName)];
+    const subscription = group.subscriptions.find(({ topicId }) => topicId === topic.id);
+    if (subscription) return { group, topic, subscription };
+    const problem = `Group ${quote(group.name)} does not subscribe to topic ${quote(topic.name)}.`;
+    throw new HoldMQError('SUBSCRIPTION_MISMATCH', problem, "Subscribe first, with namesrv's EnsureSubscription.");
+  }
+
+  /**
+   * Runs `attempt` at once. A client can hear of a spec before this broker does, so if a look-up fails, it is run again
+   * whenever specs arrive, for a short while. Requests that wait keep their order.
+   */
+  async patiently<T>(attempt: () => T): Promise<T> {
+    for (let endsAtMs: number | undefined; ;) {
+      try {
+        return attempt();
+      } catch (error) {
+        const maybeStale = error instanceof HoldMQError && MAYBE_STALE.has(error.code);
+        endsAtMs ??= this.clock.monotonicMs() + this.specWaitMs;
+        if (!maybeStale || !(await this.#changesBefore(endsAtMs))) throw error;
+      }
+    }
+  }
+
+  onSpecsChanged(): void {
+    for (const wake of [...this.#waiting]) wake();
+  }
+
+  /** Gives the waiting requests their last try. */
+  close(): void {
+    this.#closed = true;
+    this.onSpecsChanged();
+  }
+
+  #changesBefore(endsAtMs: number): Promise<boolean> | false {
+    const leftMs = endsAtMs - this.clock.monotonicMs();
+    if (leftMs <= 0 || this.#closed || this.#waiting.size >= MAX_WAITING_REQUESTS) return false;
+    return new Promise((resolve) => {
+      const finish = (changed: boolean): void => {
+        this.#waiting.delete(wake);
+        timer.cancel();
+        resolve(changed);
+      };
+      const wake = (): void => finish(true);
+      const timer = this.clock.after(leftMs, () => finish(false));
+      this.#waiting.add(wake);
+    });
+  }
+}

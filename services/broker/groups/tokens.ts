@@ -1,0 +1,52 @@
+import { crc32 } from 'node:zlib';
+import { HoldMQError } from '../../protocol/errors';
+import type { Caller } from '../../runtime/security/caller';
+import type { Cursor } from '../store/store';
+
+// A token starts with the names of its group and topic, so that rights are checked before anything is looked up.
+// It is no credential. No name can contain the separator.
+const SEPARATOR = '/';
+
+export interface Names {
+  readonly group: string;
+  readonly topic: string;
+}
+
+interface CursorClaim extends Names {
+  readonly queueId: number;
+  readonly instance: string;
+  readonly stamp: string;
+  /** The run of the broker that gave the token. */
+  readonly runId: string;
+}
+
+export function requireConsumer(caller: Caller, { group, topic }: Names): void {
+  caller.require('consume', 'group', group);
+  caller.require('consume', 'topic', topic);
+}
+
+export function namesIn(token: string): Names {
+  const [group = '', topic = ''] = token.split(SEPARATOR, 2);
+  return { group, topic };
+}
+
+export const notAToken = (kind: 'lease' | 'cursor'): HoldMQError =>
+  new HoldMQError('INVALID_HANDLE', `That is not a ${kind} token.`, 'Pass it on exactly as it came in the grant.');
+
+export const leaseToken = ({ group, topic }: Names, id: string): string => [group, topic, id].join(SEPARATOR);
+
+/** Differs once the group or the topic has been made anew, or the cursor has been reset. */
+export const stampOf = ({ groupId, topicId, generation }: Cursor): string =>
+  `${crc32(groupId + topicId).toString(36)}.${generation}`;
+
+export const cursorToken = ({ group, topic }: Names, cursor: Cursor, runId: string): string =>
+  [group, topic, cursor.queueId, cursor.instance, stampOf(cursor), runId].join(SEPARATOR);
+
+/** Checks the caller's rights too. */
+export function readCursorToken(token: string, caller: Caller): CursorClaim {
+  const [group = '', topic = '', queue = '', instance = '', stamp = '', runId] = token.split(SEPARATOR, 6);
+  requireConsumer(caller, { group, topic });
+  const queueId = Number(queue);
+  if (runId === undefined || !Number.isInteger(queueId)) throw notAToken('cursor');
+  return { group, topic, queueId, instance, stamp, runId };
+}

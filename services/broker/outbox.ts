@@ -1,0 +1,43 @@
+import { KIB, MIB } from '../protocol/limits';
+import type { Sender } from '../runtime/rpc/outlet';
+
+/** Stock gRPC clients refuse a frame over 4 MiB. */
+const FRAME_BYTES = 4 * MIB - 64 * KIB;
+/** What a frame costs while it waits, beyond its content. */
+const FRAME_OVERHEAD_BYTES = KIB;
+/** A peer that leaves this much unread is not listened to until it has caught up. */
+const UNREAD_BYTES = 8 * MIB;
+
+/** Gathers the answers of one turn of the event loop into one frame. */
+export class Outbox<Frame> {
+  #frame: Frame | undefined;
+  #frameBytes = 0;
+  #unreadBytes = 0;
+
+  constructor(
+    private readonly stream: Sender<Frame>,
+    private readonly emptyFrame: () => Frame,
+  ) {}
+
+  /** The frame in which to put an answer of at most this size. */
+  frameFor(sizeBytes: number): Frame {
+    if (this.#frameBytes + sizeBytes > FRAME_BYTES) this.flush();
+    this.#frameBytes += sizeBytes;
+    if (this.#frame === undefined) setImmediate(this.flush);
+    return (this.#frame ??= this.emptyFrame());
+  }
+
+  readonly flush = (): void => {
+    if (this.#frame === undefined) return;
+    if (this.stream.congested) this.#unreadBytes += this.#frameBytes + FRAME_OVERHEAD_BYTES;
+    if (this.#unreadBytes > UNREAD_BYTES) this.stream.pause();
+    this.stream.send(this.#frame);
+    this.#frame = undefined;
+    this.#frameBytes = 0;
+  };
+
+  onDrain(): void {
+    if (this.#unreadBytes > UNREAD_BYTES) this.stream.resume();
+    this.#unreadBytes = 0;
+  }
+}

@@ -1,0 +1,76 @@
+import type { Clock } from '../../runtime/clock';
+import type { BrokerSettings } from '../settings';
+import type { Queue } from '../store/store';
+import { PullList, type Pull } from './pull';
+
+/**
+ * Keeps empty pulls, by queue, until a message arrives or their time is up. There is no sweep, and none is needed: a
+ * pull is parked in the same tick in which it saw the queue's end, and that end moves only together with `onArrival`.
+ */
+export class HoldService {
+  readonly #buckets = new Map<Queue, PullList>();
+  #count = 0;
+
+  /** `wake` runs a pull again. It is a hint: the pull may find nothing, and come back. */
+  constructor(
+    private readonly wake: (pull: Pull) => void,
+    private readonly settings: Pick<BrokerSettings, 'longPollingEnable' | 'shortPollingTimeMills'>,
+    private readonly clock: Clock,
+  ) {}
+
+  get count(): number {
+    return this.#count;
+  }
+
+  /** Starts the pull's time, which runs on through any number of wake-ups. */
+  startDeadline(pull: Pull): void {
+    const { longPollingEnable, shortPollingTimeMills } = this.settings;
+    const holdMs = longPollingEnable ? pull.holdMs : Math.min(pull.holdMs, shortPollingTimeMills);
+    pull.deadline ??= this.clock.after(holdMs, () => {
+      pull.holdMs = 0;
+      if (this.unpark(pull)) this.wake(pull);
+    });
+  }
+
+  park(pull: Pull, queue: Queue): void {
+    let bucket = this.#buckets.get(queue);
+    if (!bucket) this.#buckets.set(queue, (bucket = new PullList()));
+    this.startDeadline(pull);
+    pull.heldMs -= this.clock.monotonicMs();
+    bucket.push(pull);
+    this.#count++;
+  }
+
+  /** False if it was not parked. */
+  unpark(pull: Pull): boolean {
+    const queue = pull.source?.queue;
+    const bucket = queue && this.#buckets.get(queue);
+    if (!bucket || pull.list !== bucket) return false;
+    this.#take(pull, bucket);
+    if (!bucket.first) this.#buckets.delete(queue);
+    return true;
+  }
+
+  onArrival(queue: Queue): void {
+    if (this.settings.longPollingEnable) this.#wakeBucket(queue);
+  }
+
+  wakeAll(): void {
+    for (const queue of [...this.#buckets.keys()]) this.#wakeBucket(queue);
+  }
+
+  #wakeBucket(queue: Queue): void {
+    const bucket = this.#buckets.get(queue);
+    if (!bucket) return;
+    // A pull that finds nothing is parked again at once, and must land in a new bucket.
+    this.#buckets.delete(queue);
+    while (bucket.first) this.wake(this.#take(bucket.first, bucket));
+  }
+
+  #take(pull: Pull, bucket: PullList): Pull {
+    bucket.remove(pull);
+    pull.heldMs += this.clock.monotonicMs();
+    this.#count--;
+    return pull;
+  }
+}

@@ -1,0 +1,52 @@
+import type { Clock } from '../../runtime/clock';
+import { PullList, type Pull } from './pull';
+
+/** A read from a cold disk does not hold up the next pull, yet few answers are in memory at a time. */
+const CONCURRENT_READS = 4;
+/** After this long a lane lets the event loop see to the other clients. */
+const TURN_MS = 2;
+
+/** One client's pulls that have something to read. They wait here, costing nothing, while it takes no answers. */
+export class PullLane {
+  readonly #ready = new PullList();
+  #reading = 0;
+  #turnEndsAtMs: number | undefined;
+
+  /** `read` must not fail. */
+  constructor(
+    private readonly read: (pull: Pull) => Promise<void>,
+    private readonly hasRoom: () => boolean,
+    private readonly clock: Clock,
+  ) {}
+
+  add(pull: Pull): void {
+    this.#ready.push(pull);
+    this.resume();
+  }
+
+  /** To be called when there may be room again. */
+  resume(): void {
+    while (this.#ready.first && this.#reading < CONCURRENT_READS && this.hasRoom() && this.#isOurTurn()) {
+      const pull = this.#ready.first;
+      this.#ready.remove(pull);
+      this.#reading++;
+      void this.read(pull).then(this.#afterRead);
+    }
+  }
+
+  readonly #afterRead = (): void => {
+    this.#reading--;
+    this.resume();
+  };
+
+  #isOurTurn(): boolean {
+    const nowMs = this.clock.monotonicMs();
+    if (this.#turnEndsAtMs !== undefined) return nowMs < this.#turnEndsAtMs;
+    this.#turnEndsAtMs = nowMs + TURN_MS;
+    setImmediate(() => {
+      this.#turnEndsAtMs = undefined;
+      this.resume();
+    });
+    return true;
+  }
+}

@@ -1,0 +1,61 @@
+import { HoldMQError } from '../../protocol/errors';
+import type { PullRequest, PullResponseInput } from '../../protocol/generated/wire';
+import { MIB } from '../../protocol/limits';
+import type { UnaryCall } from '../../runtime/rpc/handlers';
+import type { Pull } from './pull';
+import type { PullLane } from './pull-lane';
+import type { PullProcessor } from './pull-processor';
+
+/** A connection's pulls stop reading while it has not taken this much of their answers. */
+const UNTAKEN_BYTES = 8 * MIB;
+/** A hold ends early enough for an empty answer to beat the caller's deadline. */
+const HELD_SHARE_OF_DEADLINE = 0.9;
+
+interface Connection {
+  readonly lane: PullLane;
+  calls: number;
+  untakenBytes: number;
+}
+
+/** The `Pull` call. The calls of one connection share a lane, as the pulls of one stream do. */
+export class UnaryPulls {
+  readonly #connections = new Map<string, Connection>();
+
+  constructor(private readonly pulls: PullProcessor) {}
+
+  pull(request: PullRequest, call: UnaryCall): Promise<PullResponseInput> {
+    const peer = call.peer();
+    const connection = this.#connections.get(peer) ?? this.#connect(peer);
+    const holdMs = Math.max(0, Math.min(request.holdMs, Math.floor(call.timeLeftMs() * HELD_SHARE_OF_DEADLINE)));
+    let open: Pull | undefined;
+    let answerBytes = 0;
+
+    connection.calls++;
+    const answered = new Promise<PullResponseInput>((resolve, reject) =>
+      this.pulls.open({ ...request, holdMs }, call.caller, {
+        lane: connection.lane,
+        onPullOpened: (pull) => (open = pull),
+        onPullAnswered(_pull, response, sizeBytes) {
+          connection.untakenBytes += answerBytes = sizeBytes;
+          resolve(response);
+        },
+        onPullRefused: (_pull, thrown) => reject(thrown),
+        onPullDropped: () => reject(new HoldMQError('CLOSED', 'The lease ended, or has a newer pull.', 'Pull again.')),
+      }),
+    );
+    call.onClose(() => {
+      if (open) this.pulls.drop(open);
+      if (--connection.calls === 0) this.#connections.delete(peer);
+      connection.untakenBytes -= answerBytes;
+      connection.lane.resume();
+    });
+    return answered;
+  }
+
+  #connect(peer: string): Connection {
+    const lane = this.pulls.lane(() => connection.untakenBytes < UNTAKEN_BYTES);
+    const connection: Connection = { lane, calls: 0, untakenBytes: 0 };
+    this.#connections.set(peer, connection);
+    return connection;
+  }
+}

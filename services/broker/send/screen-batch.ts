@@ -1,0 +1,58 @@
+import { HoldMQError, type ErrorFields } from '../../protocol/errors';
+import type { Batch } from '../../protocol/generated/wire';
+import { LIMITS } from '../../protocol/limits';
+import { checkMessage, type Message } from '../../protocol/message';
+import { decodeMessage } from '../../protocol/message-codec';
+import { overLimit } from '../refusals';
+
+const PRODUCER_ID_CHARACTERS = 128;
+
+interface CheckedMessage {
+  readonly bytes: Buffer;
+  readonly message: Message;
+}
+
+export interface ScreenedBatch {
+  /** One for each of the batch's `queues`, with its well-formed messages. */
+  readonly queues: { readonly queueId: number; readonly messages: CheckedMessage[] }[];
+  readonly rejections: { readonly index: number; readonly error: ErrorFields }[];
+  readonly acceptedMessages: number;
+  readonly acceptedBytes: number;
+}
+
+/** Throws if the batch as a whole is out of bounds. */
+export function checkBatch({ queues, producerId, sequence }: Batch): void {
+  const count = queues.reduce((sum, { messages }) => sum + Math.max(1, messages.length), 0);
+  if (count > LIMITS.messagesPerBatch)
+    throw overLimit("The batch's number of messages", count, LIMITS.messagesPerBatch);
+  if (producerId.length > PRODUCER_ID_CHARACTERS) {
+    throw overLimit('The length of the producer id', producerId.length, PRODUCER_ID_CHARACTERS);
+  }
+  if (producerId !== '' && !(sequence >= 1 && Number.isSafeInteger(sequence))) {
+    const problem = `The batch has a producer id and the sequence ${sequence}.`;
+    throw new HoldMQError('INVALID_ARGUMENT', problem, 'Count batches from 1, or leave the producer id out.');
+  }
+}
+
+/** Parts the well-formed messages from the others, each of which is refused alone. */
+export function screenBatch(batch: Batch, nowMs: number): ScreenedBatch {
+  const rejections: ScreenedBatch['rejections'] = [];
+  let [index, acceptedBytes] = [0, 0];
+  const queues = batch.queues.map(({ queueId, messages: encoded }) => {
+    const messages: CheckedMessage[] = [];
+    for (const bytes of encoded) {
+      try {
+        const message = decodeMessage(bytes);
+        checkMessage(message, nowMs, batch.transactional);
+        messages.push({ bytes, message });
+        acceptedBytes += bytes.length;
+      } catch (error) {
+        if (!(error instanceof HoldMQError)) throw error;
+        rejections.push({ index, error: { code: error.code, problem: error.problem, remedy: error.remedy } });
+      }
+      index++;
+    }
+    return { queueId, messages };
+  });
+  return { queues, rejections, acceptedMessages: index - rejections.length, acceptedBytes };
+}
