@@ -6,6 +6,8 @@ import type { ServerSecurity } from '../runtime/security/server-security';
 import type { RunningService } from '../runtime/service';
 import { nativeService } from './native-service';
 import { Readiness } from './readiness';
+import { rocketmqService } from './rocketmq/messaging-service';
+import { throwawayTls } from './rocketmq/throwaway-tls';
 import { SidecarCore, type CoreOptions } from './sidecar-core';
 
 export interface SidecarOptions extends CoreOptions {
@@ -20,8 +22,9 @@ export async function startSidecar(options: SidecarOptions, environment: Environ
   const { listen, security, connection, ...settings } = options;
   const cluster = new Cluster(connection, environment);
   const core = new SidecarCore(cluster, settings);
-  const services = [nativeService(core)];
-  const server = await startRpcServer({ listen, security, services }, environment).catch(async (error: unknown) => {
+  const services = [nativeService(core), rocketmqService(core, security, environment)];
+  const serving = { listen, security, services, optionalTls: throwawayTls(environment.clock) };
+  const server = await startRpcServer(serving, environment).catch(async (error: unknown) => {
     await core.stop();
     throw error;
   });

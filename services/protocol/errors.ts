@@ -41,6 +41,7 @@ const CODES = {
   STORE_DAMAGED: { status: 'DATA_LOSS', retryable: false },
   RETENTION_HELD: { status: 'FAILED_PRECONDITION', retryable: false },
   MESSAGES_MISSED: { status: 'OUT_OF_RANGE', retryable: false },
+  NOT_IMPLEMENTED: { status: 'UNIMPLEMENTED', retryable: false },
   INTERNAL: { status: 'INTERNAL', retryable: true },
 } as const;
 

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { createServer, type AddressInfo, type Socket } from 'node:net';
-import { TLSSocket } from 'node:tls';
+import { TLSSocket, type SecureContext } from 'node:tls';
 import { HoldMQError, messageOf } from '../protocol/errors';
 import { formatAddress, type Address } from './address';
 import { finishesWithin } from './clock';
@@ -9,10 +9,14 @@ import type { ServerSecurity } from './security/server-security';
 
 const MAX_CONNECTIONS = 20_000;
 const HANDSHAKE_TIMEOUT_MS = 30_000;
+/** Every TLS connection starts with it, and no HTTP one does. */
+const TLS_HANDSHAKE_BYTE = 0x16;
 
 export interface PortOptions {
   readonly listen: Address;
   readonly security: ServerSecurity;
+  /** Lets a port that has no certificate of its own take TLS as well as plaintext, as each client chooses. */
+  readonly optionalTls?: () => Promise<SecureContext>;
   /** What is spoken inside TLS. */
   readonly protocol: 'h2' | 'http/1.1';
   readonly accept: (connection: Socket) => void;
@@ -49,17 +53,32 @@ export async function openPort(options: PortOptions, environment: Environment): 
   };
 }
 
-function admit(socket: Socket, { security, protocol, accept }: PortOptions, { clock, logger }: Environment): void {
+function admit(socket: Socket, options: PortOptions, { clock, logger }: Environment): void {
+  const { security, optionalTls, protocol, accept } = options;
   const report = (err: Error): void => logger.debug({ err }, 'A connection failed');
   socket.on('error', report);
-  const secureContext = security.secureContext();
-  if (!secureContext) return accept(socket);
+  const configured = security.secureContext();
+  if (!configured && !optionalTls) return accept(socket);
 
-  const connection = new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: [protocol] });
-  const timeout = clock.after(HANDSHAKE_TIMEOUT_MS, () => connection.destroy());
-  connection.on('error', report).once('close', () => timeout.cancel());
-  connection.once('secure', () => {
+  const timeout = clock.after(HANDSHAKE_TIMEOUT_MS, () => socket.destroy());
+  socket.once('close', () => timeout.cancel());
+  const welcome = (connection: Socket): void => {
     timeout.cancel();
     accept(connection);
+  };
+  const shakeHands = (secureContext: SecureContext): void => {
+    if (socket.destroyed) return;
+    const connection = new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: [protocol] });
+    connection.on('error', report).once('secure', () => welcome(connection));
+  };
+  if (configured) return shakeHands(configured);
+
+  socket.once('data', (first: Buffer) => {
+    socket.pause().unshift(first);
+    if (first[0] !== TLS_HANDSHAKE_BYTE) return welcome(socket);
+    optionalTls!().then(shakeHands, (err: unknown) => {
+      logger.error({ err }, 'No certificate could be made for a TLS connection');
+      socket.destroy();
+    });
   });
 }

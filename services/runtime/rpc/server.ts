@@ -4,7 +4,7 @@ import { HoldMQError } from '../../protocol/errors';
 import { LIMITS } from '../../protocol/limits';
 import type { Address } from '../address';
 import type { Environment } from '../environment';
-import { openPort } from '../port';
+import { openPort, type PortOptions } from '../port';
 import type { ServerSecurity } from '../security/server-security';
 import { Dispatcher, type Authenticate } from './dispatcher';
 import type { Handler, Handlers } from './handlers';
@@ -27,7 +27,7 @@ export const serve = <Service extends ServiceDefinition>(
   authenticate?: Authenticate,
 ): ServedService => ({ definition, handlers: handlers, authenticate });
 
-export interface RpcServerOptions {
+export interface RpcServerOptions extends Pick<PortOptions, 'optionalTls'> {
   readonly listen: Address;
   readonly security: ServerSecurity;
   readonly services: readonly ServedService[];
@@ -41,15 +41,15 @@ export interface RpcServer {
 }
 
 export async function startRpcServer(options: RpcServerOptions, environment: Environment): Promise<RpcServer> {
-  const { security } = options;
-  security.checkListener(options.listen);
+  const { listen, security, optionalTls } = options;
+  security.checkListener(listen);
   const dispatcher = new Dispatcher(environment);
   const grpc = createGrpcServer(options, dispatcher);
   const health = addStandardServices(grpc, options.services);
 
   const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
   const accept = (connection: Socket): void => injector.injectConnection(connection);
-  const port = await openPort({ listen: options.listen, security, protocol: 'h2', accept }, environment);
+  const port = await openPort({ listen, security, optionalTls, protocol: 'h2', accept }, environment);
 
   const unwatch = security.onUsersChange(() => {
     const changed = new HoldMQError('UNAVAILABLE', "The caller's rights have changed.", 'Call again.');

@@ -1,0 +1,12 @@
+import { HoldMQError } from '../../protocol/errors';
+import type { Call } from '../../runtime/rpc/handlers';
+
+const LONGEST_ID_CHARACTERS = 1024;
+
+/** Links the calls of one SDK client. It includes the user, so that nobody can speak for another's client. */
+export function clientKey(call: Call): string {
+  const id = call.header('x-mq-client-id');
+  if (id && id.length <= LONGEST_ID_CHARACTERS) return `${call.caller.name} ${id}`;
+  const remedy = `Send the header x-mq-client-id, of at most ${LONGEST_ID_CHARACTERS} characters.`;
+  throw new HoldMQError('INVALID_ARGUMENT', 'The call has no usable client id.', remedy);
+}

@@ -1,0 +1,145 @@
+import { HoldMQError } from '../../protocol/errors';
+import type * as Sdk from '../../protocol/generated/rocketmq-wire';
+import type { InterestInput } from '../../protocol/generated/wire';
+import { LIMITS } from '../../protocol/limits';
+import { deferred } from '../../runtime/deferred';
+import type { Logger } from '../../runtime/logger';
+import type { Call, ServerStream, StreamListener } from '../../runtime/rpc/handlers';
+import type { Handout } from '../handout';
+import type { Poll } from '../poller';
+import { requireConsumer } from '../settlements';
+import type { SidecarCore } from '../sidecar-core';
+import { clientKey } from './client-key';
+import { toSdkDelivery } from './messages';
+import { qualifiedName } from './namespaces';
+import type { PushClients } from './push-clients';
+import { FAILURE_MARK_MS } from './settings';
+import { OK, overallStatus, statusOf } from './status';
+import { toMs } from './times';
+
+const HOUR_MS = 3_600_000;
+/** Both as in RocketMQ. */
+const LONGEST_INVISIBLE_MS = 12 * HOUR_MS;
+const LONGEST_RENEWAL_MS = 3 * HOUR_MS;
+/** An SDK's deadline is its poll time plus 3 s. The Go SimpleConsumer sends the deadline alone. */
+const DEADLINE_MARGIN_MS = 1500;
+/** Tells any sidecar that a handle is a PushConsumer's. The sidecar's own handles cannot start with it. */
+const PUSHED = 'push/';
+
+const NO_MESSAGE: Sdk.Status = { code: 'MESSAGE_NOT_FOUND', message: 'No message came in time.' };
+
+const ownHandle = (handle: string): string => (handle.startsWith(PUSHED) ? handle.slice(PUSHED.length) : handle);
+
+function checkInvisibleMs(durationMs: number, leastMs: number): number {
+  if (durationMs >= leastMs && durationMs <= LONGEST_INVISIBLE_MS) return durationMs;
+  const remedy = `Give from ${leastMs} ms to 12 hours.`;
+  throw new HoldMQError('INVALID_ARGUMENT', `The invisible time is ${durationMs} ms.`, remedy);
+}
+
+function interestOf({ group, messageQueue, filterExpression }: Sdk.ReceiveMessageRequest, call: Call): InterestInput {
+  const expression = filterExpression?.expression;
+  return {
+    group: qualifiedName(call, group),
+    topic: qualifiedName(call, messageQueue?.topic),
+    filter: filterExpression?.type === 'SQL' ? { sql: expression } : { tags: expression },
+  };
+}
+
+function pollOf(request: Sdk.ReceiveMessageRequest, call: Call, onCancel: Poll['onCancel']): Poll {
+  const leftMs = call.timeLeftMs();
+  return {
+    maxMessages: Math.max(1, request.batchSize),
+    waitMs: Math.min(request.longPollingTimeout ? toMs(request.longPollingTimeout) : Infinity, LIMITS.holdMs),
+    timeLeftMs: leftMs - Math.min(DEADLINE_MARGIN_MS, leftMs / 2),
+    timeoutMs: request.autoRenew ? LONGEST_RENEWAL_MS : checkInvisibleMs(toMs(request.invisibleDuration), 1),
+    // A SimpleConsumer's invisible time is itself its back-off.
+    timeoutRetryDelayMs: request.autoRenew ? undefined : 0,
+    onCancel,
+  };
+}
+
+/** The calls of an SDK's SimpleConsumer and PushConsumer. */
+export class Consuming {
+  constructor(
+    private readonly core: SidecarCore,
+    private readonly pushClients: PushClients,
+    private readonly logger: Logger,
+  ) {}
+
+  /** The SDKs read nothing until the stream ends, so it carries one batch. */
+  receive(
+    request: Sdk.ReceiveMessageRequest,
+    stream: ServerStream<Sdk.ReceiveMessageResponseInput>,
+  ): StreamListener<never> {
+    const closed = deferred();
+    const topic = request.messageQueue?.topic ?? null;
+    const prefix = request.autoRenew ? PUSHED : '';
+    void this.#poll(request, stream, (listener) => void closed.promise.then(listener))
+      .then((handouts) => {
+        stream.send({ status: handouts.length > 0 ? OK : NO_MESSAGE });
+        for (const { delivery, handle } of handouts) {
+          stream.send({ message: toSdkDelivery(topic, delivery.message, prefix + handle) });
+        }
+      })
+      .catch((error: unknown) => stream.send({ status: statusOf(error, this.logger) }))
+      .then(() => stream.end());
+    return { onClose: closed.resolve };
+  }
+
+  async ack(request: Sdk.AckMessageRequest, { caller }: Call): Promise<Sdk.AckMessageResponseInput> {
+    if (request.entries.length > LIMITS.pullBatchSize) {
+      const remedy = `Give at most ${LIMITS.pullBatchSize} in a call.`;
+      throw new HoldMQError('INVALID_ARGUMENT', `The call has ${request.entries.length} acks.`, remedy);
+    }
+    const entries = await Promise.all(
+      request.entries.map(async ({ messageId, receiptHandle }) => {
+        const status = await this.#outcomeOf(this.core.ack(caller, [ownHandle(receiptHandle)]));
+        return { messageId, receiptHandle, status };
+      }),
+    );
+    return { status: overallStatus(entries), entries };
+  }
+
+  async changeInvisibleDuration(
+    { receiptHandle, invisibleDuration }: Sdk.ChangeInvisibleDurationRequest,
+    { caller }: Call,
+  ): Promise<Sdk.ChangeInvisibleDurationResponseInput> {
+    const [handle, durationMs] = [ownHandle(receiptHandle), checkInvisibleMs(toMs(invisibleDuration), 0)];
+    const change =
+      handle !== receiptHandle && durationMs <= FAILURE_MARK_MS
+        ? this.core.nack(caller, handle, { error: 'The listener of a RocketMQ PushConsumer reported a failure.' })
+        : this.core.extend(caller, handle, durationMs);
+    return { status: await this.#outcomeOf(change) };
+  }
+
+  async deadLetter(
+    { receiptHandle }: Sdk.ForwardMessageToDeadLetterQueueRequest,
+    { caller }: Call,
+  ): Promise<Sdk.ForwardMessageToDeadLetterQueueResponseInput> {
+    const setback = { error: 'A RocketMQ consumer gave up on it.', deadLetter: true };
+    const status = await this.#outcomeOf(this.core.nack(caller, ownHandle(receiptHandle), setback));
+    // The SDKs repeat this call until it succeeds.
+    return { status: status.code === 'INVALID_RECEIPT_HANDLE' ? OK : status };
+  }
+
+  async #poll(request: Sdk.ReceiveMessageRequest, call: Call, onCancel: Poll['onCancel']): Promise<Handout[]> {
+    const interest = interestOf(request, call);
+    requireConsumer(call.caller, interest);
+    const poll = pollOf(request, call, onCancel);
+    return request.autoRenew
+      ? this.pushClients.receive(clientKey(call), call.caller, interest, poll, request.attemptId)
+      : this.core.sharedPoller(call.caller, interest).receive(poll);
+  }
+
+  /** A PushConsumer repeats a settlement without end, unless it is told that its handle is no good. */
+  #outcomeOf(settlement: Promise<void>): Promise<Sdk.Status> {
+    return settlement.then(
+      () => OK,
+      (error: unknown) => {
+        const status = statusOf(error, this.logger);
+        const hopeless = error instanceof HoldMQError && !error.retryable && error.code !== 'PERMISSION_DENIED';
+        return hopeless ? { ...status, code: 'INVALID_RECEIPT_HANDLE' } : status;
+      },
+    );
+  }
+}

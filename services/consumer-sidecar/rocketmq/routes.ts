@@ -1,0 +1,51 @@
+import type { Cluster } from '../../client/cluster/cluster';
+import { HoldMQError } from '../../protocol/errors';
+import type * as Sdk from '../../protocol/generated/rocketmq-wire';
+import { checkReadableTopic } from '../../protocol/names';
+import type { Call } from '../../runtime/rpc/handlers';
+import { requireConsumer } from '../settlements';
+import { qualifiedName } from './namespaces';
+import { OK } from './status';
+
+const LONGEST_LOOK_UP_MS = 10_000;
+/** Leaves time for the reason to reach the caller. */
+const SHARE_OF_DEADLINE = 0.8;
+
+/**
+ * Every topic is shown as one queue on one broker, at the address that the client dialled. The SDKs poll brokers in
+ * turn, so this makes one poll wait on all the real queues; and that address is right behind any NAT or port mapping.
+ */
+function virtualQueue({ topic, endpoints }: Sdk.QueryRouteRequest): Sdk.MessageQueueInput {
+  if (!endpoints?.addresses.length) {
+    throw new HoldMQError('INVALID_ARGUMENT', 'The request has no endpoints.', 'Give the address that was dialled.');
+  }
+  return {
+    topic,
+    id: 0,
+    permission: 'READ_WRITE',
+    broker: { name: 'holdmq', id: 0, endpoints },
+    acceptMessageTypes: ['NORMAL', 'FIFO', 'DELAY', 'TRANSACTION'],
+  };
+}
+
+export async function queryRoute(
+  cluster: Cluster,
+  request: Sdk.QueryRouteRequest,
+  call: Call,
+): Promise<Sdk.QueryRouteResponseInput> {
+  const topic = qualifiedName(call, request.topic);
+  call.caller.require('any', 'topic', topic);
+  const messageQueues = [virtualQueue(request)];
+  const timeoutMs = Math.min(LONGEST_LOOK_UP_MS, call.timeLeftMs() * SHARE_OF_DEADLINE);
+  await cluster.route(checkReadableTopic(topic), { firstUse: true, timeoutMs });
+  return { status: OK, messageQueues };
+}
+
+/** The same for every member: the real queues are shared out between sidecars, not between their clients. */
+export function queryAssignment(request: Sdk.QueryAssignmentRequest, call: Call): Sdk.QueryAssignmentResponseInput {
+  requireConsumer(call.caller, {
+    group: qualifiedName(call, request.group),
+    topic: qualifiedName(call, request.topic),
+  });
+  return { status: OK, assignments: [{ messageQueue: virtualQueue(request) }] };
+}

@@ -1,0 +1,20 @@
+import { createHmac, timingSafeEqual } from 'node:crypto';
+import type { Authenticate } from '../../runtime/rpc/dispatcher';
+import type { ServerSecurity } from '../../runtime/security/server-security';
+
+/** The Go SDK follows the access key with a region and a service, after slashes. */
+const AUTHORIZATION = /^MQv2-HMAC-SHA1 Credential=([^,/]*)[^,]*,.* Signature=([\da-f]{40})$/i;
+
+/**
+ * The access key is a user's name and the secret is its password. Only the date is signed, and most SDKs write it in
+ * local time, so its age says nothing: like a password, the header is safe only under TLS.
+ */
+export const authenticateBySignature =
+  (security: Pick<ServerSecurity, 'identify'>): Authenticate =>
+  (header) => {
+    const [, user = '', signature] = AUTHORIZATION.exec(header('authorization') ?? '') ?? [];
+    return security.identify(user, (password) => {
+      const expected = createHmac('sha1', password).update(header('x-mq-date-time') ?? '');
+      return signature !== undefined && timingSafeEqual(expected.digest(), Buffer.from(signature, 'hex'));
+    });
+  };

@@ -1,0 +1,92 @@
+import type { TransactionWatch } from '../../client/producer/transaction-watch';
+import { HoldMQError } from '../../protocol/errors';
+import type * as Sdk from '../../protocol/generated/rocketmq-wire';
+import type { Logger } from '../../runtime/logger';
+import type { Call, ServerStream, StreamListener } from '../../runtime/rpc/handlers';
+import type { SidecarCore } from '../sidecar-core';
+import { clientKey } from './client-key';
+import { toSdkHalfMessage } from './messages';
+import { qualifiedName } from './namespaces';
+import type { PushClients } from './push-clients';
+import { settingsFor } from './settings';
+import { OK, statusOf } from './status';
+
+const MAX_TOPICS_PER_PRODUCER = 1024;
+
+/** The stream that every SDK client keeps open. It carries its settings, and questions about its transactions. */
+class TelemetryStream {
+  readonly #checks = new Map<string, TransactionWatch>();
+
+  constructor(
+    private readonly core: SidecarCore,
+    private readonly stream: ServerStream<Sdk.TelemetryCommandInput>,
+  ) {}
+
+  answer(settings: Sdk.Settings): void {
+    const ours = settingsFor(settings);
+    for (const topic of settings.publishing?.topics ?? []) this.checkBack(topic);
+    if (!this.stream.congested) this.stream.send({ status: OK, settings: ours });
+  }
+
+  /** Asks this client about the topic's overdue transactions, if it may decide them. */
+  checkBack(resource: Sdk.Resource | null): void {
+    const { stream } = this;
+    const topic = qualifiedName(stream, resource);
+    if (this.#checks.has(topic) || !stream.caller.may('publish', 'topic', topic)) return;
+    if (this.#checks.size >= MAX_TOPICS_PER_PRODUCER) {
+      const problem = `The producer names more than ${MAX_TOPICS_PER_PRODUCER} topics.`;
+      throw new HoldMQError('INVALID_ARGUMENT', problem, 'Declare only those that it sends transactions to.');
+    }
+    const check = this.core.watchUnresolved(stream.caller, topic, (transactionId, half) => {
+      const recoverOrphanedTransactionCommand = { transactionId, message: toSdkHalfMessage(resource, half) };
+      if (!stream.congested) stream.send({ status: OK, recoverOrphanedTransactionCommand });
+    });
+    this.#checks.set(topic, check);
+    // The watch logs why it failed. The next settings or transactional send starts another.
+    check.done.catch(() => this.#checks.delete(topic));
+  }
+
+  stop(): void {
+    for (const check of this.#checks.values()) check.stop();
+  }
+}
+
+/** No other call depends on a client's stream: after a restart, the Go and Python SDKs go minutes without one. */
+export class TelemetryStreams {
+  readonly #byClient = new Map<string, TelemetryStream>();
+
+  constructor(
+    private readonly core: SidecarCore,
+    private readonly pushClients: PushClients,
+    private readonly logger: Logger,
+  ) {}
+
+  of(call: Call): TelemetryStream | undefined {
+    return this.#byClient.get(clientKey(call));
+  }
+
+  open(stream: ServerStream<Sdk.TelemetryCommandInput>): StreamListener<Sdk.TelemetryCommand> {
+    stream.caller.requireSomeRight();
+    const key = clientKey(stream);
+    const telemetry = new TelemetryStream(this.core, stream);
+    this.#byClient.set(key, telemetry);
+    this.pushClients.heardFrom(key);
+    return {
+      onFrame: ({ settings }) => {
+        try {
+          if (settings) telemetry.answer(settings);
+        } catch (error) {
+          // Some SDKs give up starting on a status, and others only on a failed stream.
+          stream.send({ status: statusOf(error, this.logger) });
+          throw error;
+        }
+      },
+      onClose: () => {
+        telemetry.stop();
+        if (this.#byClient.get(key) !== telemetry) return;
+        this.#byClient.delete(key);
+        this.pushClients.lostStreamOf(key);
+      },
+    };
+  }
+}
