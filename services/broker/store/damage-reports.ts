@@ -84,7 +84,7 @@ export class DamageReports implements DamageListener {
       new HoldMQError(
         'STORE_DAMAGED',
         `Stored data is damaged and was passed over: ${listSome(open.map(describeDamage))}.${suspended}`,
-        'Check the disk. Restore the volume from a snapshot, or accept the loss: holdmq broker accept-damage',
+        'Check the disk. Restore the volume from a snapshot, or accept the loss: holdmq broker accept NAME',
       ),
     ];
   }

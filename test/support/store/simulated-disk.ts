@@ -209,7 +209,7 @@ export class SimulatedDisk implements Disk {
   }
 
   space() {
-    const { totalBytes = 2 ** 20 * 64 } = this.options;
+    const { totalBytes = 8 * 2 ** 20 } = this.options;
     let usedBytes = this.foreignBytes;
     for (const node of this.#names.values()) if (node !== 'directory') usedBytes += node.allocated;
     return { totalBytes, freeBytes: Math.max(0, totalBytes - usedBytes) };
@@ -272,8 +272,9 @@ export class SimulatedDisk implements Disk {
 function sectorsOf(change: FileChange): FileChange[] {
   if ('size' in change) return [change];
   const parts = [];
+  const sectorBytes = change.bytes.length > 8192 ? 1024 : SECTOR_BYTES;
   for (let at = 0; at < change.bytes.length;) {
-    const length = SECTOR_BYTES - ((change.position + at) % SECTOR_BYTES);
+    const length = sectorBytes - ((change.position + at) % sectorBytes);
     parts.push({ position: change.position + at, bytes: change.bytes.subarray(at, at + length) });
     at += length;
   }

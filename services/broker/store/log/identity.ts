@@ -20,7 +20,7 @@ export const unusable = (problem: string, remedy: string, cause?: unknown): Hold
   new HoldMQError('STORE_UNUSABLE', problem, remedy, { cause });
 
 export const RESTORE_OR_REPLACE =
-  'Restore the volume from a snapshot, or start on an empty directory and run: holdmq broker accept';
+  'Restore the volume from a snapshot, or start on an empty directory and run: holdmq broker accept NAME';
 
 export const segmentHeader = (identity: Identity): Buffer =>
   Buffer.concat([encodeFrame(identity)], SEGMENT_HEADER_BYTES);
