@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Command } from 'commander';
+import { addBrokerAdminCommands } from './commands/broker-admin';
 import { addBrokerCommand } from './commands/broker-service';
 import { addClusterCommands } from './commands/cluster';
 import { addConsoleCommand } from './commands/console';
@@ -30,6 +31,7 @@ const COMMANDS: ((program: Command) => void)[] = [
   addDoctorCommand,
   addNamesrvCommand,
   addBrokerCommand,
+  addBrokerAdminCommands,
   addSidecarCommand,
   addConsoleCommand,
 ];

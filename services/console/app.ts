@@ -53,7 +53,14 @@ const HEADERS = secureHeaders({
   strictTransportSecurity: false,
 });
 
-const CREDENTIALS = z.object({ user: z.string().trim().max(LIMITS.nameCharacters), password: z.string() });
+const CREDENTIALS = z.object({
+  user: z
+    .string()
+    .trim()
+    .max(LIMITS.nameCharacters)
+    .regex(/^[^:]*$/, 'a name has no colon'),
+  password: z.string(),
+});
 
 const limitedTo = (maxSize: number): ReturnType<typeof bodyLimit> =>
   bodyLimit({

@@ -57,7 +57,8 @@ export const OPERATIONS = {
   overview: view({}, readOverview),
 
   findings: view({ group: text.optional() }, async ({ admin, caller }, { group }) => {
-    if (group !== undefined) caller.require('any', 'group', group);
+    if (group === undefined) caller.requireSomeRight();
+    else caller.require('any', 'group', group);
     return (await admin.diagnose({ group })).filter((finding) =>
       finding.group === undefined
         ? caller.hasClusterRight('admin') || PUBLIC_CAUSES.includes(finding.cause)
@@ -82,7 +83,8 @@ export const OPERATIONS = {
   }),
 
   search: view({ topic: text.optional(), term: text, limit }, async ({ admin, caller }, { term, ...query }) => {
-    if (query.topic !== undefined) caller.require('consume', 'topic', query.topic);
+    if (query.topic === undefined) caller.requireSomeRight();
+    else caller.require('consume', 'topic', query.topic);
     const byId = await admin.messages.find({ ...query, messageId: term });
     const byKey = await admin.messages.find({ ...query, key: term });
     const messages = [...byId.messages, ...byKey.messages.filter(({ messageId }) => messageId !== term)];

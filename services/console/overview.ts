@@ -13,6 +13,7 @@ export interface Overview extends Pick<ClusterStatus, 'brokers' | 'topics' | 'un
 }
 
 export async function readOverview({ admin, caller }: Workspace): Promise<Overview> {
+  caller.requireSomeRight();
   const [{ brokers, topics, unreachable }, groups] = await Promise.all([admin.status(), admin.groups.allProgress()]);
   return {
     brokers,

@@ -39,7 +39,9 @@ async function showStatus(admin: Admin, flags: AdminFlags): Promise<void> {
             reported('DEAD LETTERS', ({ deadLetters }) => deadLetters),
           ]),
       `${count(topics.length, 'topic')}, ${count(groups.length, 'group')}`,
-      ...problems.map(({ code, problem, remedy }) => `${code}: ${problem}\n  ${remedy}`),
+      ...problems.map(
+        ({ broker, code, problem, remedy }) => `[${code}] ${broker ?? 'namesrv'}: ${problem}\n  ${remedy}`,
+      ),
     ),
   );
   reportGaps(status);

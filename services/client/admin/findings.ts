@@ -1,4 +1,7 @@
-import type { ClusterStatus } from './cluster-status';
+import { formatSize } from '../../runtime/units';
+import type { BrokerStatus, ClusterStatus } from './cluster-status';
+
+const LOW_DISK_SHARE = 0.1;
 
 /** In the order of the report: a cause higher up often explains those below it. */
 export const CAUSES = [
@@ -59,15 +62,31 @@ function* brokerFindings({ brokers, unreachable }: ClusterStatus): Generator<Fin
   }
 }
 
-export function* clusterFindings(status: ClusterStatus): Generator<Finding> {
-  yield* routeFindings(status);
-  yield* brokerFindings(status);
-  for (const { code, problem, remedy } of status.problems) {
-    // Held data is reported with the group that holds it.
-    if (code !== 'RETENTION_HELD')
-      yield { cause: code === 'DISK_FULL' ? 'disk-near-full' : 'server-problem', problem, remedy };
+/** A broker speaks up only close to its reserve, which on a large volume leaves little time. */
+function fillingDisk({ name, report }: BrokerStatus): Omit<Finding, 'cause'>[] {
+  if (!report || report.diskFreeBytes >= Math.min(report.diskTotalBytes * LOW_DISK_SHARE, report.logBytes)) return [];
+  const problem = `${name}: The volume has ${formatSize(report.diskFreeBytes)} free of ${formatSize(report.diskTotalBytes)}.`;
+  return [{ problem, remedy: 'Grow it, shorten the retention, or let the groups that are behind catch up.' }];
+}
+
+function* reportedFindings({ brokers, problems }: ClusterStatus): Generator<Finding> {
+  const full = new Set(problems.filter(({ code }) => code === 'DISK_FULL').map(({ broker }) => broker));
+  for (const { broker, code, problem, remedy } of problems) {
+    // While there is room, held data is only the trouble of the group that holds it, and is reported there.
+    if (code === 'RETENTION_HELD' && !full.has(broker)) continue;
+    const cause = code === 'DISK_FULL' || code === 'RETENTION_HELD' ? 'disk-near-full' : 'server-problem';
+    yield { cause, problem: broker === null ? problem : `${broker}: ${problem}`, remedy };
+  }
+  for (const finding of brokers.filter(({ name }) => !full.has(name)).flatMap(fillingDisk)) {
+    yield { cause: 'disk-near-full', ...finding };
   }
 }
+
+export const clusterFindings = (status: ClusterStatus): Finding[] => [
+  ...routeFindings(status),
+  ...brokerFindings(status),
+  ...reportedFindings(status),
+];
 
 export function* topicFindings({ topics }: ClusterStatus, name: string): Generator<Finding> {
   const cause = 'no-route';
