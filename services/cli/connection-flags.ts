@@ -1,13 +1,17 @@
 import { Option, type Command } from 'commander';
+import { parseBrokerAddresses } from '../client/cluster/broker-addresses';
 import type { ClientSecurityOptions } from '../runtime/security/client-security';
-import { addressList } from './flag-values';
+import { addressList, flagValue } from './flag-values';
 
 export const DEFAULT_NAMESRV = '127.0.0.1:9876';
 
 /** These fit the library's `ConnectionOptions` as they are. */
 export interface ConnectionFlags extends ClientSecurityOptions {
   readonly namesrv: string[];
+  readonly brokerAddresses?: Record<string, string>;
 }
+
+const brokerAddresses = flagValue((text) => Object.fromEntries(parseBrokerAddresses(text)));
 
 /** The flags of every command that talks to a cluster. */
 export const withConnectionFlags = (command: Command): Command =>
@@ -17,6 +21,11 @@ export const withConnectionFlags = (command: Command): Command =>
       new Option('--namesrv <addresses>', 'HOST:PORT, or several split by "," or ";"')
         .argParser(addressList)
         .default([DEFAULT_NAMESRV], DEFAULT_NAMESRV),
+    )
+    .option(
+      '--broker-addresses <list>',
+      'NAME=HOST:PORT,... to dial instead of what brokers advertise',
+      brokerAddresses,
     )
     .option('--user <name>', 'who to sign in as')
     .option('--password <password>', "the user's password; other processes can see a flag, so prefer the variable")

@@ -10,8 +10,8 @@ interface Entry {
 }
 
 const UNREACHABLE_REMEDY =
-  'That is the address which the broker advertises. If the broker runs but cannot be reached there from here, ' +
-  'change its --advertise (HOLDMQ_ADVERTISE), or connect through a sidecar.';
+  'If the broker runs, but not at that address as seen from here, change its --advertise, or give this client ' +
+  'another address for it with brokerAddresses (--broker-addresses), or connect through a sidecar.';
 
 const brokerIsDown = (name: string): HoldMQError =>
   new HoldMQError('NO_BROKER', `Broker ${quote(name)} is down.`, 'Start it. See: holdmq cluster status');
@@ -23,6 +23,8 @@ export class BrokerDirectory {
 
   constructor(
     private readonly dialling: Pick<Peer, 'security' | 'connectTimeoutMs'>,
+    /** Addresses to dial instead of those that the brokers advertise. */
+    private readonly overrides: ReadonlyMap<string, string>,
     private readonly environment: Environment,
   ) {}
 
@@ -53,7 +55,8 @@ export class BrokerDirectory {
 
   /** Takes in what namesrv says. Route watches do this by themselves. */
   learn(brokers: readonly BrokerRoute[]): void {
-    for (const { name, address, runId, up } of brokers) {
+    for (const { name, address: advertised, runId, up } of brokers) {
+      const address = this.overrides.get(name) ?? advertised;
       const known = this.#entries.get(name);
       if (address === '' || (known && (!up || (known.address === address && known.runId === runId)))) continue;
       known?.channel.close();

@@ -8,6 +8,7 @@ import { createLogger, type Logger } from '../../runtime/logger';
 import { Channel, DEFAULT_CONNECT_TIMEOUT_MS, type Method } from '../../runtime/rpc/channel';
 import { ClientSecurity, type ClientSecurityOptions } from '../../runtime/security/client-security';
 import { integerOption, invalidOption } from '../options';
+import { parseBrokerAddresses, type BrokerAddresses } from './broker-addresses';
 import { BrokerDirectory } from './broker-directory';
 import { mayPass, type TopicRoute } from './route';
 import { RouteWatch, type RouteListener } from './route-watch';
@@ -15,6 +16,8 @@ import { RouteWatch, type RouteListener } from './route-watch';
 export interface ConnectionOptions extends ClientSecurityOptions {
   /** `host:port` of a namesrv. Give several as a list, or split by "," or ";". */
   readonly namesrv: string | readonly string[];
+  /** Addresses to dial instead of those that brokers advertise, as behind `kubectl port-forward` or mapped ports. */
+  readonly brokerAddresses?: BrokerAddresses;
   /** How long a connection may take before it is dialled again. Default 3 s. */
   readonly connectTimeoutMillis?: number;
   /** A pino logger, or one like it. By default warnings and errors go to standard error. */
@@ -58,7 +61,7 @@ export class Cluster {
     };
     this.environment = environment ?? systemEnvironment(options.logger ?? createLogger('warn', { name: 'holdmq' }));
     this.namesrv = new Channel({ ...dialling, name: 'namesrv', addresses, remedy: NAMESRV_REMEDY }, this.environment);
-    this.brokers = new BrokerDirectory(dialling, this.environment);
+    this.brokers = new BrokerDirectory(dialling, parseBrokerAddresses(options.brokerAddresses), this.environment);
     this.#namesrvAddresses = addresses;
   }
 

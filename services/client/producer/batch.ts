@@ -7,14 +7,17 @@ import type { PendingSend, SendQueue } from './send-queue';
 export const BATCH_MESSAGES = 1024;
 /** One message always fits. */
 const BATCH_BYTES = 256 * KIB;
+/** A batch has one deadline, its first send's, so the others must not be much younger. */
+const BATCH_SPAN_MS = 100;
 
 /** Takes the sends for one batch from the front of a queue that is not empty. */
 export function takeForBatch(queue: SendQueue, maxMessages: number): PendingSend[] {
-  const { checkAfterMs } = queue.first!;
+  const { checkAfterMs, sentAtMs } = queue.first!;
   let bytes = 0;
   return queue.takeWhile((send, taken) => {
     bytes += send.bytes.length;
-    return taken === 0 || (taken < maxMessages && bytes <= BATCH_BYTES && send.checkAfterMs === checkAfterMs);
+    const alike = send.checkAfterMs === checkAfterMs && send.sentAtMs - sentAtMs <= BATCH_SPAN_MS;
+    return taken === 0 || (taken < maxMessages && bytes <= BATCH_BYTES && alike);
   });
 }
 
