@@ -12,6 +12,8 @@ test.each([
   [{ namesrv, sendMsgTimeout: '3s' }, 'The option sendMsgTimeout is "3s"'],
   [{ namesrv, connectTimeoutMillis: 0 }, 'from 1 to 600000'],
   [{ namesrv, retryAnotherBrokerWhenNotStoreOK: 'no' }, 'Give true or false'],
+  [{ namesrv, brokerAddresses: '127.0.0.1:10911' }, 'Give NAME=HOST:PORT'],
+  [{ namesrv, brokerAddresses: { a: 10911 } }, 'Give NAME=HOST:PORT'],
   [{ namesrv, hooks: [() => {}] }, 'Give a list of objects'],
 ])('a Producer refuses %p at once', (options, text) => expect(() => new Producer(options as never)).toThrow(text));
 
