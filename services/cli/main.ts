@@ -6,6 +6,8 @@ import { addBrokerAdminCommands } from './commands/broker-admin';
 import { addBrokerCommand } from './commands/broker-service';
 import { addClusterCommands } from './commands/cluster';
 import { addConsoleCommand } from './commands/console';
+import { addConsumeCommands } from './commands/consume';
+import { addDevCommand } from './commands/dev';
 import { addDeadLetterCommands } from './commands/dlq';
 import { addDoctorCommand } from './commands/doctor';
 import { addGroupCommands } from './commands/group';
@@ -21,7 +23,9 @@ import { TwinnedCommand } from './twinned-command';
 /** Each adds its commands, and loads the code behind them only when one runs, so that every command starts quickly. */
 const COMMANDS: ((program: Command) => void)[] = [
   // In the order of the help.
+  addDevCommand,
   addSendCommand,
+  addConsumeCommands,
   addTopicCommands,
   addGroupCommands,
   addMessageCommands,

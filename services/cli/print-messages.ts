@@ -1,0 +1,61 @@
+import { bodyJson } from '../client/admin/stored-message';
+import type { ReceivedMessage } from '../client/received-message';
+import { HoldMQError } from '../protocol/errors';
+import type { Clock } from '../runtime/clock';
+import type { MessageSource } from './message-source';
+import { inert, writeOut } from './terminal';
+
+const LINE_FEED = Buffer.from('\n');
+const MESSAGES_PER_WRITE = 1024;
+/** Longer than the wait for the lease of an owner that has gone silent. */
+const CATCH_UP_MS = 20_000;
+const CATCH_UP_CHECK_MS = 100;
+
+export interface PrintOptions {
+  readonly count?: number;
+  readonly idleExit?: number;
+  readonly json?: boolean;
+}
+
+/** A pipe or a file gets the very bytes; a terminal gets text that it will not obey. */
+function lineOf({ body, ...fields }: ReceivedMessage, json = false): Buffer {
+  if (json) return Buffer.from(inert(JSON.stringify({ ...fields, ...bodyJson(body) })));
+  return process.stdout.isTTY ? Buffer.from(inert(body.toString())) : body;
+}
+
+/** Prints until `count` are out, the source has been idle for `idleExit`, or the signal is given. */
+export async function printMessages(
+  source: MessageSource,
+  { count = Infinity, idleExit = Infinity, json }: PrintOptions,
+  clock: Clock,
+  signal: AbortSignal,
+): Promise<void> {
+  let idleSinceMs = clock.monotonicMs();
+  for (let left = count; left > 0 && !signal.aborted;) {
+    const waitMs = Math.max(CATCH_UP_CHECK_MS, Math.ceil(idleSinceMs + idleExit - clock.monotonicMs()));
+    const taken = await source.take(Math.min(left, MESSAGES_PER_WRITE), waitMs);
+    if (taken.messages.length === 0) {
+      if (isDone(source, clock.monotonicMs() - idleSinceMs - idleExit)) return;
+      continue;
+    }
+    let written = false;
+    try {
+      await writeOut(Buffer.concat(taken.messages.flatMap((message) => [lineOf(message, json), LINE_FEED])));
+      written = true;
+    } finally {
+      taken.settle(written);
+    }
+    left -= taken.messages.length;
+    idleSinceMs = clock.monotonicMs();
+  }
+}
+
+/** Silence from a broker that is away does not mean that it has no messages. */
+function isDone(source: MessageSource, overdueMs: number): boolean {
+  if (overdueMs < 0) return false;
+  const behind = source.behind();
+  if (behind && overdueMs > CATCH_UP_MS) {
+    throw new HoldMQError(behind.code, `There may be more messages. ${behind.problem}`, behind.remedy);
+  }
+  return behind === undefined;
+}

@@ -1,0 +1,84 @@
+import { once } from 'node:events';
+import { startCluster, type TestCluster } from '../../support/cluster';
+import { spawnHoldmq } from '../../support/processes';
+
+let cluster: TestCluster;
+beforeAll(async () => (cluster = await startCluster({ brokers: 2 })));
+afterAll(() => cluster.destroy());
+
+const linesOf = (text: string) => text.split('\n').slice(0, -1);
+const lagOf = async (group) => JSON.parse((await cluster.run(['group', 'progress', group, '--json'])).stdout).lag;
+
+test('every line comes back once after both brokers are killed, whatever its script or line end', async () => {
+  const topic = await cluster.createTopic();
+  const lines = Array.from({ length: 20_000 }, (_, index) => (index % 100 === 7 ? '' : `${index} 订单已支付 😀`));
+  const sent = await cluster.run(['send', topic], { input: `\ufeff${lines.join('\r\n')}` });
+  expect(sent).toMatchObject({ code: 0, stdout: `Sent 20,000 messages to ${topic}.\n` });
+  await Promise.all(cluster.brokers.map((broker) => broker.kill()));
+
+  // The reader starts while the brokers are away, which it must not take for an idle topic.
+  const reading = cluster.run(['consume', topic, '--idle-exit', '100ms']);
+  await Promise.all(cluster.brokers.map(async (broker) => (await broker.start()).ready()));
+  const read = await reading;
+  expect(read.code).toBe(0);
+  expect(linesOf(read.stdout).sort()).toEqual(lines.sort());
+  expect((await cluster.run(['group', 'list'])).stdout).not.toContain(topic);
+});
+
+test('--count takes exactly that many, in order, and leaves the rest with no attempt spent', async () => {
+  const topic = await cluster.createTopic();
+  const lines = Array.from({ length: 300 }, (_, index) => String(index));
+  await cluster.run(['send', topic, '--order-key', 'k'], { input: lines.join('\n') });
+  const first = await cluster.run(['consume', topic, '--group', 'counting', '--count', '7']);
+  expect(linesOf(first.stdout)).toEqual(lines.slice(0, 7));
+  expect(await lagOf('counting')).toBe(293);
+
+  const rest = await cluster.run(['consume', topic, '--group', 'counting', '--idle-exit', '100ms', '--json']);
+  const messages = linesOf(rest.stdout).map((line) => JSON.parse(line));
+  expect(messages.map(({ body, attempt }) => [body, attempt])).toEqual(lines.slice(7).map((line) => [line, 1]));
+});
+
+test('what could not be written out is not acknowledged', async () => {
+  const topic = await cluster.createTopic();
+  await cluster.run(['send', topic], { input: 'a\nb\nc\n' });
+  const child = spawnHoldmq(['consume', topic, '--group', 'deaf', '--namesrv', cluster.namesrv]);
+  child.stdout.destroy();
+  expect((await once(child, 'exit'))[0]).toBe(0);
+  expect(await lagOf('deaf')).toBe(3);
+});
+
+test('the flags of send arrive with the message, and filters select by them', async () => {
+  const topic = await cluster.createTopic();
+  await cluster.run(['send', topic, 'other', '--tag', 'new']);
+  const flags = '--tag paid --key a --key b --property region=eu --property sum=1=2 --delay 50ms'.split(' ');
+  const { stdout: id } = await cluster.run(['send', topic, '\u001b[2J你好', ...flags]);
+  const bySql = await cluster.run(['consume', topic, '--sql', "region = 'eu'", '--count', '1', '--json']);
+  const message = JSON.parse(bySql.stdout);
+  expect(message).toMatchObject({ messageId: id.trim(), body: '\u001b[2J你好', tag: 'paid', keys: ['a', 'b'] });
+  expect(message.properties).toEqual({ region: 'eu', sum: '1=2' });
+  expect(message.storedAtMs).toBeGreaterThanOrEqual(message.deliverAtMs);
+  expect((await cluster.run(['consume', topic, '--tags', 'x || new', '--idle-exit', '100ms'])).stdout).toBe('other\n');
+});
+
+test('a line that is too long is named and refused alone', async () => {
+  const topic = await cluster.createTopic();
+  const sent = await cluster.run(['send', topic], { input: `a\n${'x'.repeat(4 * 2 ** 20 + 1)}\nb\n` });
+  expect(sent.code).toBe(1);
+  expect(sent.stderr).toMatch(/Line 2 .* 4194304 bytes[^]*Stored: 2 messages/);
+  expect(linesOf((await cluster.run(['consume', topic, '--count', '2'])).stdout).sort()).toEqual(['a', 'b']);
+});
+
+test('a missing topic ends send at once, though its input stays open', async () => {
+  const child = spawnHoldmq(['send', 'missing', '--namesrv', cluster.namesrv]);
+  child.stdin.write('a\n');
+  const [stderr, [code]] = await Promise.all([child.stderr.toArray(), once(child, 'exit')]);
+  expect(code).toBe(1);
+  expect(stderr.join('')).toMatch(/TOPIC_NOT_FOUND[^]*holdmq topic create missing/);
+});
+
+test('a flag wins over its variable, and a bad variable is named', async () => {
+  const env = { HOLDMQ_DELAY: '30' };
+  const topic = await cluster.createTopic();
+  expect((await cluster.run(['send', topic, 'a'], { env })).stderr).toMatch(/HOLDMQ_DELAY.*Give a unit/);
+  expect((await cluster.run(['send', topic, 'a', '--delay', '1s'], { env })).code).toBe(0);
+});
