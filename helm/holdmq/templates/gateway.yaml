@@ -1,0 +1,20 @@
+{{- if .Values.gateway.enabled }}
+{{- $of := list . "gateway" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "holdmq.metadata" $of | nindent 2 }}
+spec:
+  replicas: {{ .Values.gateway.replicas }}
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: {{- include "holdmq.selector" $of | nindent 6 }}
+  {{- /* The pause lets load balancers stop sending it new connections before it stops. */}}
+  template:
+    {{- include "holdmq.server" (dict "root" . "component" "gateway" "port" 8081 "user" "gateway"
+      "lifecycle" (dict "preStop" (dict "sleep" (dict "seconds" 5)))) | nindent 4 }}
+---
+{{ include "holdmq.service" (append $of 8081) }}
+---
+{{ include "holdmq.disruptionBudget" $of }}
+{{- end }}

@@ -1,0 +1,30 @@
+{{- $of := list . "namesrv" }}
+{{- $secret := .Values.redis.external.existingSecret | default (printf "%s-redis" (include "holdmq.fullname" .)) }}
+{{- $fromSecret := dict "name" $secret "key" "url" }}
+{{- $env := list (dict "name" "HOLDMQ_REDIS" "valueFrom" (dict "secretKeyRef" $fromSecret)) }}
+{{- if not .Values.redis.external.existingSecret }}
+{{- $_ := set $fromSecret "key" "password" }}
+{{- $env = list
+  (dict "name" "REDIS_PASSWORD" "valueFrom" (dict "secretKeyRef" $fromSecret))
+  (dict "name" "HOLDMQ_REDIS" "value" (printf "rediss://:$(REDIS_PASSWORD)@%s:6379" $secret)) }}
+{{- end }}
+{{- $authority := dict "secretName" $secret "optional" true "items" (list (dict "key" "ca.crt" "path" "ca.crt")) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "holdmq.metadata" $of | nindent 2 }}
+spec:
+  replicas: {{ .Values.namesrv.replicas }}
+  strategy:
+    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  selector:
+    matchLabels: {{- include "holdmq.selector" $of | nindent 6 }}
+  {{- /* namesrv signs in nowhere. The admin's credentials are for `kubectl exec … holdmq`. */}}
+  template:
+    {{- include "holdmq.server" (dict "root" . "component" "namesrv" "port" 9876 "user" "admin"
+      "env" (append $env (dict "name" "NODE_EXTRA_CA_CERTS" "value" "/etc/holdmq/redis/ca.crt"))
+      "mounts" (list (dict "name" "redis" "mountPath" "/etc/holdmq/redis" "readOnly" true))
+      "volumes" (list (dict "name" "redis" "secret" $authority))) | nindent 4 }}
+---
+{{ include "holdmq.service" (append $of 9876) }}
+---
+{{ include "holdmq.disruptionBudget" $of }}

@@ -1,0 +1,77 @@
+import type { Admin } from '../../client/admin/admin';
+import { parseStartPosition } from '../../client/cluster/start-position';
+import { HoldMQError } from '../../protocol/errors';
+import { normalizeFilter } from '../../protocol/filter/filter';
+import { sleep } from '../../runtime/clock';
+import type { Environment } from '../../runtime/environment';
+import { parseDurationMs } from '../../runtime/units';
+import type { Plan } from './plan';
+
+const BROKER_WAIT_MS = 600_000;
+const BROKER_CHECK_PERIOD_MS = 1000;
+
+export const brokerNames = ({ brokers }: Plan): string[] =>
+  Array.from({ length: brokers.replicas }, (_, ordinal) => `${brokers.name}-${ordinal}`);
+
+/** Refuses what the schema cannot judge, before a release has changed anything. */
+export function checkDeclarations({ topics, groups }: Plan, nowMs: number): void {
+  for (const topic of Object.values(topics)) if (topic?.retention) parseDurationMs(topic.retention);
+  for (const group of Object.values(groups)) {
+    group?.retryDelays?.forEach(parseDurationMs);
+    for (const subscription of Object.values(group?.subscriptions ?? {})) {
+      normalizeFilter(subscription);
+      parseStartPosition(subscription?.from ?? 'earliest', nowMs);
+    }
+  }
+}
+
+/** Refuses a broker count that leaves out a broker which is not retired. */
+export async function checkNoneStranded(admin: Admin, plan: Plan): Promise<void> {
+  const kept = brokerNames(plan);
+  const isOurs = (name: string): boolean => name.replace(/-\d+$/, '') === plan.brokers.name;
+  const { brokers } = await admin.status();
+  const names = brokers.filter(({ name, state }) => isOurs(name) && !kept.includes(name) && state !== 'retired').map(({ name }) => name);
+  if (names.length === 0) return;
+  throw new HoldMQError(
+    'CONFLICT',
+    `broker.replicas of ${kept.length} leaves out ${names.join(' and ')}, whose unread messages and order keys would be stranded.`,
+    `Keep them running, and lower the count after: ${names.map((name) => `holdmq broker retire ${name}`).join('; ')}`,
+  );
+}
+
+/** A topic's order keys are spread over the brokers that the cluster knows when the topic is made. */
+async function waitForBrokers(admin: Admin, plan: Plan, { clock }: Environment): Promise<void> {
+  const endsAtMs = clock.monotonicMs() + BROKER_WAIT_MS;
+  for (;;) {
+    const known = (await admin.status()).brokers.map(({ name }) => name);
+    const missing = brokerNames(plan).filter((name) => !known.includes(name));
+    if (missing.length === 0) return;
+    if (clock.monotonicMs() > endsAtMs) {
+      throw new HoldMQError('NO_BROKER', `${missing.join(' and ')} did not register.`, 'See their pods and volumes.');
+    }
+    await sleep(clock, BROKER_CHECK_PERIOD_MS);
+  }
+}
+
+/** Creates and updates what is declared. It deletes nothing. */
+export async function applyDeclarations(admin: Admin, plan: Plan, environment: Environment): Promise<void> {
+  await waitForBrokers(admin, plan, environment);
+  const existing = new Set((await admin.topics.list()).map(({ name }) => name));
+  for (const [topic, declared] of Object.entries(plan.topics)) {
+    const { queues, retention, dropUnread = false } = declared ?? {};
+    const settings = { queues, dropUnread, retentionMs: retention ? parseDurationMs(retention) : undefined };
+    await (existing.has(topic) ? admin.topics.update(topic, settings) : admin.topics.create(topic, settings));
+    environment.logger.info({ topic }, 'The topic is as declared');
+  }
+  // All groups come first, since one may read another's dead letters.
+  for (const [group, declared] of Object.entries(plan.groups)) {
+    const { broadcast, maxAttempts, retryDelays } = declared ?? {};
+    await admin.groups.create(group, { broadcast, maxAttempts, retryDelaysMs: retryDelays?.map(parseDurationMs) });
+  }
+  for (const [group, declared] of Object.entries(plan.groups)) {
+    for (const [topic, subscription] of Object.entries(declared?.subscriptions ?? {})) {
+      await admin.groups.subscribe(group, topic, { filter: normalizeFilter(subscription), from: subscription?.from });
+    }
+    environment.logger.info({ group }, 'The group is as declared');
+  }
+}

@@ -1,0 +1,69 @@
+import { once } from 'node:events';
+import type { IncomingMessage } from 'node:http';
+import { request } from 'node:https';
+import { json } from 'node:stream/consumers';
+import { HoldMQError, messageOf } from '../../protocol/errors';
+import { readSecretFile } from '../../runtime/security/secret-file';
+
+const ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
+const TIMEOUT_MS = 30_000;
+
+export type SecretData = Readonly<Record<string, string>>;
+
+export interface Secrets {
+  /** Undefined if there is no such Secret. */
+  read(namespace: string, name: string): Promise<SecretData | undefined>;
+  /** Fails if there is one. */
+  create(namespace: string, name: string, data: SecretData): Promise<void>;
+  /** Sets these keys, and leaves the others. */
+  patch(namespace: string, name: string, data: SecretData): Promise<void>;
+}
+
+/** The little of Kubernetes that the chart's jobs need, as the pod's service account. */
+export class KubernetesApi implements Secrets {
+  async read(namespace: string, name: string): Promise<SecretData | undefined> {
+    const secret = await this.#call<{ data?: SecretData }>('GET', `/api/v1/namespaces/${namespace}/secrets/${name}`);
+    const decoded = Object.entries(secret?.data ?? {}).map(([key, value]) => [key, atob(value)] as const);
+    return secret && Object.fromEntries(decoded);
+  }
+
+  async create(namespace: string, name: string, stringData: SecretData): Promise<void> {
+    // No release or instance label: with one, Argo CD would take the Secret for a stray and prune it.
+    const metadata = { name, labels: { 'app.kubernetes.io/managed-by': 'holdmq' } };
+    await this.#call('POST', `/api/v1/namespaces/${namespace}/secrets`, { metadata, stringData });
+  }
+
+  async patch(namespace: string, name: string, stringData: SecretData): Promise<void> {
+    await this.#call('PATCH', `/api/v1/namespaces/${namespace}/secrets/${name}`, { stringData });
+  }
+
+  /** 0 if there is no such StatefulSet. */
+  async replicasOf(namespace: string, statefulSet: string): Promise<number> {
+    const path = `/apis/apps/v1/namespaces/${namespace}/statefulsets/${statefulSet}`;
+    return (await this.#call<{ spec: { replicas: number } }>('GET', path))?.spec.replicas ?? 0;
+  }
+
+  async #call<Reply>(method: 'GET' | 'POST' | 'PATCH', path: string, body?: object): Promise<Reply | undefined> {
+    const failed = (why: string): HoldMQError =>
+      new HoldMQError('UNAVAILABLE', `Kubernetes did not serve ${method} ${path}: ${why}.`, 'See docs/kubernetes.md.');
+    const sent = request({
+      host: process.env.KUBERNETES_SERVICE_HOST,
+      port: process.env.KUBERNETES_SERVICE_PORT,
+      ca: readSecretFile("cluster's authority", `${ACCOUNT}/ca.crt`),
+      method,
+      path,
+      headers: {
+        authorization: `Bearer ${readSecretFile('service account token', `${ACCOUNT}/token`)}`,
+        'content-type': method === 'PATCH' ? 'application/merge-patch+json' : 'application/json',
+      },
+      signal: AbortSignal.timeout(TIMEOUT_MS),
+    }).end(JSON.stringify(body));
+    const [response] = (await once(sent, 'response').catch((cause: unknown) => {
+      throw failed(messageOf(cause));
+    })) as [IncomingMessage];
+    const reply = await json(response);
+    if (response.statusCode === 404 && method === 'GET') return undefined;
+    if (response.statusCode! >= 300) throw failed(messageOf(reply));
+    return reply as Reply;
+  }
+}

@@ -1,0 +1,28 @@
+interface DeclaredTopic {
+  readonly queues?: number;
+  readonly retention?: string;
+  readonly dropUnread?: boolean;
+}
+
+interface DeclaredGroup {
+  readonly broadcast?: boolean;
+  readonly maxAttempts?: number;
+  readonly retryDelays?: readonly string[];
+  /** By topic. */
+  readonly subscriptions?: Readonly<Record<string, { tags?: string; sql?: string; from?: string } | null>>;
+}
+
+/** What a release wants of its jobs. The chart's template `holdmq.plan` writes it from values that the schema has checked. */
+export interface Plan {
+  readonly namespace: string;
+  /** The StatefulSet. Its pods' names are the brokers' names. */
+  readonly brokers: { readonly name: string; readonly replicas: number };
+  /** Each of these three is absent if the operator supplies it. */
+  readonly passwords?: { readonly secret: string; readonly users: readonly string[] };
+  readonly tls?: { readonly secret: string; readonly authoritySecret: string; readonly hosts: readonly string[] };
+  readonly redis?: { readonly secret: string; readonly host: string };
+  /** A user's password and the authority, for applications in some namespace. */
+  readonly credentials: readonly { readonly namespace: string; readonly secret: string; readonly user: string }[];
+  readonly topics: Readonly<Record<string, DeclaredTopic | null>>;
+  readonly groups: Readonly<Record<string, DeclaredGroup | null>>;
+}

@@ -1,0 +1,46 @@
+import type { Admin } from '../../client/admin/admin';
+import type { ConnectionOptions } from '../../client/cluster/cluster';
+import { PushConsumer } from '../../client/consumer/push-consumer';
+import { Producer } from '../../client/producer/producer';
+import { HoldMQError } from '../../protocol/errors';
+import { finishesWithin, sleep } from '../../runtime/clock';
+import type { Environment } from '../../runtime/environment';
+
+const TIMEOUT_MS = 60_000;
+const SEND_PERIOD_MS = 100;
+
+/** Sends until a message has come back from each active broker. */
+async function exchange(name: string, awaited: Set<string>, connection: ConnectionOptions, environment: Environment): Promise<void> {
+  const { clock, logger } = environment;
+  const producer = new Producer(connection);
+  const consumer = new PushConsumer({ ...connection, group: name }).subscribe(name);
+  const endsAtMs = clock.monotonicMs() + TIMEOUT_MS;
+  try {
+    const joined = consumer.start(({ broker, body }) => {
+      if (body.toString() === name && awaited.delete(broker)) logger.info({ broker }, 'A message made the round trip');
+    });
+    await finishesWithin(clock, TIMEOUT_MS, joined);
+    while (awaited.size > 0 && clock.monotonicMs() < endsAtMs) {
+      await producer.send({ topic: name, body: name });
+      await sleep(clock, SEND_PERIOD_MS);
+    }
+  } finally {
+    await Promise.all([consumer.close(), producer.close()]);
+  }
+}
+
+/** Proves every active broker with a topic and a group of its own, and removes both. */
+export async function roundTrip(admin: Admin, connection: ConnectionOptions, environment: Environment): Promise<void> {
+  const name = `holdmq-test-${environment.random.id()}`;
+  await admin.topics.create(name, { queues: 1 });
+  try {
+    await admin.groups.create(name);
+    const { brokers } = await admin.status();
+    const awaited = new Set(brokers.filter(({ state }) => state === 'active').map((broker) => broker.name));
+    await exchange(name, awaited, connection, environment).finally(() => admin.groups.delete(name));
+    if (awaited.size === 0) return;
+    throw new HoldMQError('TIMEOUT', `No message came back from ${[...awaited].join(' or ')}.`, 'Run: holdmq doctor');
+  } finally {
+    await admin.topics.delete(name);
+  }
+}

@@ -1,0 +1,77 @@
+import { X509Certificate } from 'node:crypto';
+import { isIP } from 'node:net';
+import type { Environment } from '../../runtime/environment';
+import { createAuthority, issueCertificate, type CertifiedKey } from '../../runtime/security/certificates';
+import type { SecretData, Secrets } from './kubernetes-api';
+import type { Plan } from './plan';
+
+const tlsData = ({ cert, key }: CertifiedKey): SecretData => ({ 'tls.crt': cert, 'tls.key': key });
+
+function covers(cert: string, hosts: readonly string[]): boolean {
+  const parsed = new X509Certificate(cert);
+  return hosts.every((host) => (isIP(host) ? parsed.checkIP(host) : parsed.checkHost(host.replace('*', 'any'))));
+}
+
+/** Makes the Secrets of a release, and only what is missing from them, so that it can run at every upgrade. */
+export class SecretKeeper {
+  constructor(
+    private readonly secrets: Secrets,
+    private readonly environment: Environment,
+  ) {}
+
+  async createMissing({ namespace, passwords, tls, redis }: Plan): Promise<void> {
+    const { clock, random } = this.environment;
+    const newPassword = (): string => random.id() + random.id();
+    if (passwords) {
+      await this.#complete(namespace, passwords.secret, (held) =>
+        Object.fromEntries(passwords.users.filter((user) => !Object.hasOwn(held, user)).map((user) => [user, newPassword()])),
+      );
+    }
+    if (tls) {
+      await this.#complete(namespace, tls.secret, async (held) => {
+        if (held['tls.crt'] && covers(held['tls.crt'], tls.hosts)) return {};
+        const authority = await this.#authority(namespace, tls.authoritySecret);
+        return { ...tlsData(await issueCertificate(authority, tls.hosts, clock.nowMs())), 'ca.crt': authority.cert };
+      });
+    }
+    if (redis) {
+      // Redis cannot reload a certificate, so it has a long-lived one of its own, wherever the others come from.
+      await this.#complete(namespace, redis.secret, async (held) => {
+        if (held.password) return {};
+        const authority = await createAuthority(`HoldMQ ${redis.host}`, clock.nowMs());
+        const issued = await issueCertificate(authority, [redis.host], clock.nowMs());
+        return { password: newPassword(), ...tlsData(issued), 'ca.crt': authority.cert };
+      });
+    }
+  }
+
+  /** Gives applications their credentials, and renews copies that are out of date. */
+  async handOut({ credentials }: Plan, passwordOf: (user: string) => string, authority: string): Promise<void> {
+    for (const { namespace, secret, user } of credentials) {
+      const wanted = Object.entries({ user, password: passwordOf(user), 'ca.crt': authority });
+      await this.#complete(namespace, secret, (held) => Object.fromEntries(wanted.filter(([key, value]) => held[key] !== value)));
+    }
+  }
+
+  async #authority(namespace: string, name: string): Promise<CertifiedKey> {
+    const data = await this.#complete(namespace, name, async (held) =>
+      held['tls.key'] ? {} : tlsData(await createAuthority(`HoldMQ ${namespace}`, this.environment.clock.nowMs())),
+    );
+    return { cert: data['tls.crt']!, key: data['tls.key']! };
+  }
+
+  async #complete(
+    namespace: string,
+    name: string,
+    lacking: (held: SecretData) => SecretData | Promise<SecretData>,
+  ): Promise<SecretData> {
+    const held = await this.secrets.read(namespace, name);
+    const added = await lacking(held ?? {});
+    const keys = Object.keys(added);
+    if (keys.length > 0) {
+      await (held ? this.secrets.patch(namespace, name, added) : this.secrets.create(namespace, name, added));
+      this.environment.logger.info({ namespace, name, keys }, 'Wrote a Secret');
+    }
+    return { ...held, ...added };
+  }
+}
