@@ -1,0 +1,294 @@
+import { once } from 'node:events';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { status } from '@grpc/grpc-js';
+import { startCluster } from '../../support/cluster';
+import { Clients, numbered, sorted } from '../../support/consumers';
+import { eventually } from '../../support/eventually';
+import { handles, StockClient, texts } from '../../support/stock-client';
+
+const USERS = `users:
+  - { name: all, password: one, topics: { '*': [publish, consume] }, groups: { '*': [consume] } }
+  - { name: team, password: two, topics: { 'team-*': [publish, consume] }, groups: { 'team-*': [consume] } }
+`;
+
+let clients: Clients;
+/** Through a sidecar on loopback. */
+let app: StockClient;
+/** Through a gateway, with all rights and with few. */
+let remote: StockClient;
+let team: StockClient;
+
+beforeAll(async () => {
+  const cluster = await startCluster();
+  clients = new Clients(cluster);
+  const users = join(cluster.directory, 'users.yaml');
+  writeFileSync(users, USERS);
+  const [sidecar, gateway] = await Promise.all([cluster.addSidecar(), cluster.addSidecar(['--users', users])]);
+  app = new StockClient(sidecar.address);
+  [remote, team] = ['all:one', 'team:two'].map((user) => new StockClient(gateway.address, user));
+});
+
+afterAll(async () => {
+  for (const client of [app, remote, team]) client.close();
+  await clients.close();
+});
+
+const attempts = (deliveries) => deliveries.map(({ message, attempt }) => `${message.body}#${attempt}`);
+const refusal = (code: string) => ({ details: expect.stringMatching(new RegExp(`^${code}: `)) });
+
+describe('Publish', () => {
+  test('a message arrives whole, and its ack is on disk when answered', async () => {
+    const interest = await clients.topic();
+    const traceparent = '00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01';
+    const fields = { tag: 'paid', keys: ['k'], properties: { région: '欧洲' }, orderKey: 'o', traceparent };
+    const { results } = await app.publish(interest.topic, ['你好'], fields);
+    const [delivery] = await app.receive(interest);
+    const message = { ...fields, messageId: results[0].messageId, body: Buffer.from('你好') };
+    expect(delivery).toMatchObject({ topic: interest.topic, attempt: 1, broker: 'broker-0', offset: 0, message });
+    await app.call('Ack', { receiptHandles: [delivery.receiptHandle] });
+    expect((await clients.admin.groups.progress(interest.group)).lag).toBe(0);
+  });
+
+  test('a malformed message is refused alone, and a call that stores nothing fails', async () => {
+    const { topic } = await clients.topic();
+    const { results } = await app.call('Publish', { topic, messages: [{ tag: 'a || b' }, { messageId: 'mine' }] });
+    expect(results).toMatchObject([{ error: { code: 'MESSAGE_MALFORMED' } }, { messageId: 'mine', error: null }]);
+    await expect(app.publish('missing', ['m'])).rejects.toMatchObject(refusal('TOPIC_NOT_FOUND'));
+    await expect(app.publish(topic, [])).rejects.toMatchObject(refusal('INVALID_ARGUMENT'));
+    await expect(app.publish(topic, numbered(4097))).rejects.toMatchObject(refusal('INVALID_ARGUMENT'));
+  });
+
+  test('scheduled and transactional messages are decided through any sidecar', async () => {
+    const interest = await clients.topic(1);
+    const { topic } = interest;
+    const scheduled = await app.publish(topic, ['cancelled'], { deliverAtMs: Date.now() + 3_600_000 });
+    await remote.call('Cancel', { handle: scheduled.results[0].handle });
+    const messages = ['rolled back', 'committed'].map((body) => ({ body: Buffer.from(body) }));
+    const { results } = await app.call('Publish', { topic, messages, transactional: true });
+    await expect(app.call('Resolve', { handle: results[0].handle })).rejects.toMatchObject(refusal('INVALID_ARGUMENT'));
+    await remote.call('Resolve', { handle: results[0].handle, resolution: 'RESOLUTION_ROLLBACK' });
+    await remote.call('Resolve', { handle: results[1].handle, resolution: 'RESOLUTION_COMMIT' });
+    expect(await app.receive(interest)).toMatchObject([{ offset: 0, message: messages[1] }]);
+  });
+
+  test('an overdue transaction is put to an application that watches its topic', async () => {
+    const interest = await clients.topic();
+    await clients.producer.prepare({ topic: interest.topic, body: 'in doubt' }, { checkAfterMs: 1 });
+    const watch = app.grpc.WatchUnresolved({ topic: interest.topic });
+    const [{ handle, message }] = await once(watch, 'data');
+    watch.on('error', () => undefined).cancel();
+    await app.call('Resolve', { handle, resolution: 'RESOLUTION_COMMIT' });
+    expect([`${message.body}`, ...texts(await app.receive(interest))]).toEqual(['in doubt', 'in doubt']);
+  });
+});
+
+describe('Receive', () => {
+  test('replies fit a stock client, however many large messages are ready', async () => {
+    const interest = await clients.topic(8);
+    for (const body of numbered(12)) await app.publish(interest.topic, [body.padEnd(900 * 1024)]);
+    expect(sorted(texts(await app.receive(interest, 12)).map((text) => text.trim()))).toEqual(numbered(12));
+  });
+
+  test('an empty topic gives no messages, and what cannot work is refused with the cause', async () => {
+    const interest = await clients.topic();
+    const reply = await app.call('Receive', { interest, waitMs: 0 });
+    expect(reply.deliveries).toEqual([]);
+    const receive = (wrong: object) => app.call('Receive', { interest: { ...interest, ...wrong } });
+    await expect(receive({ topic: 'missing' })).rejects.toMatchObject(refusal('TOPIC_NOT_FOUND'));
+    await expect(receive({ group: '' })).rejects.toMatchObject(refusal('INVALID_NAME'));
+    await expect(receive({ filter: { sql: 'a >' } })).rejects.toMatchObject(refusal('INVALID_FILTER'));
+    await expect(receive({ from: 'soon' })).rejects.toMatchObject(refusal('INVALID_ARGUMENT'));
+    await expect(receive({ broadcast: true })).rejects.toMatchObject(refusal('INVALID_ARGUMENT'));
+    await expect(app.call('Ack', { receiptHandles: ['nonsense'] })).rejects.toMatchObject(refusal('INVALID_HANDLE'));
+  });
+
+  test('a message that is not settled in time fails, and one that was extended does not', async () => {
+    const interest = await clients.topic();
+    await clients.admin.groups.create(interest.group, { retryDelaysMs: [1] });
+    await app.publish(interest.topic, ['extended']);
+    const [extended] = await app.receive(interest, 1, { timeoutMs: 600_000 });
+    await app.publish(interest.topic, ['forgotten']);
+    await app.receive(interest, 1, { timeoutMs: 20 });
+    expect(attempts(await app.receive(interest))).toEqual(['forgotten#2']);
+    await app.call('Extend', { receiptHandle: extended.receiptHandle, timeoutMs: 1 });
+    expect(attempts(await app.receive(interest))).toEqual(['extended#2']);
+  });
+
+  test("another sidecar's handles are settled at the broker, and the owner goes on with the key", async () => {
+    const interest = await clients.topic();
+    await app.publish(interest.topic, ['a', 'b', 'c', 'd'], { orderKey: 'key' });
+    const seen = [];
+    const next = async () => {
+      seen.push(...(await app.receive(interest, 1, { timeoutMs: 600_000 })));
+      return seen.at(-1).receiptHandle;
+    };
+    await remote.call('Ack', { receiptHandles: [await next()] });
+    await remote.call('Nack', { receiptHandle: await next(), delayMs: 0 });
+    await remote.call('Nack', { receiptHandle: await next(), deadLetter: true, error: 'Hopeless.' });
+    await clients.admin.groups.update(interest.group, { retryDelaysMs: [1] });
+    await remote.call('Extend', { receiptHandle: await next(), timeoutMs: 1 });
+    await app.call('Ack', { receiptHandles: [await next()] });
+    await next();
+    expect(attempts(seen)).toEqual(['a#1', 'b#1', 'b#2', 'c#1', 'c#2', 'd#1']);
+    const [dead] = await app.receive({ group: 'mortuary', topic: `%DLQ%${interest.group}` });
+    expect(dead.failure).toMatchObject({ attempts: 2, lastError: 'Hopeless.' });
+  });
+
+  test('a call that gets nothing because of another filter says so', async () => {
+    const interest = await clients.topic();
+    await clients.consume({ ...interest, filter: 'x' });
+    await eventually(async () => {
+      const { waiting } = await app.call('Receive', { interest: { ...interest, filter: { tags: 'y' } }, waitMs: 10 });
+      expect(waiting).toMatchObject({ code: 'SUBSCRIPTION_MISMATCH' });
+    });
+  });
+});
+
+describe('Subscribe', () => {
+  test('deliveries keep to the credit, and those that wait in the sidecar do not run out of time', async () => {
+    const interest = await clients.topic();
+    await clients.admin.groups.create(interest.group, { maxAttempts: 1 });
+    await app.publish(interest.topic, numbered(10));
+    // It settles nothing, so each message is aborted after its own time, and only then is the next one sent.
+    const slow = app.subscribe({ interest, credit: 1, timeoutMs: 30 });
+    let mostUnsettled = 0;
+    slow.stream.on(
+      'data',
+      () => (mostUnsettled = Math.max(mostUnsettled, slow.deliveries.length - slow.aborts.length)),
+    );
+    const fast = app.subscribe({ interest: { ...interest, group: `${interest.group}-fast` } }, { autoAck: true });
+    await Promise.all([fast.gets(10), eventually(() => expect(slow.aborts).toHaveLength(10))]);
+    expect([sorted(texts(slow.deliveries)), mostUnsettled]).toEqual([numbered(10), 1]);
+    expect(slow.aborts[0].error.code).toBe('HANDLER_TIMEOUT');
+  });
+
+  test('applications share one member, and closing a stream commits its acks', async () => {
+    const interest = await clients.topic();
+    const apps = [1, 2, 3].map(() => app.subscribe({ interest, credit: 5 }));
+    await app.publish(interest.topic, numbered(15));
+    await Promise.all(apps.map(({ gets }) => gets(5)));
+    expect(await clients.admin.groups.members(interest.group)).toHaveLength(1);
+    for (const { stream, deliveries } of apps) stream.end({ acks: handles(deliveries) });
+    expect(await Promise.all(apps.map(async (each) => (await each.status).code))).toEqual([0, 0, 0]);
+    expect((await clients.admin.groups.progress(interest.group)).lag).toBe(0);
+    expect(sorted(texts(apps.flatMap(({ deliveries }) => deliveries)))).toEqual(numbered(15));
+    await eventually(async () => expect(await clients.admin.groups.members(interest.group)).toEqual([]));
+  });
+
+  test('an application that comes and goes costs no message an attempt', async () => {
+    const interest = await clients.topic();
+    await clients.admin.groups.create(interest.group, { maxAttempts: 1 });
+    await app.publish(interest.topic, numbered(50));
+    for (let round = 0; round < 20; round++) {
+      const leaver = app.subscribe({ interest, credit: 3 });
+      await leaver.gets(1);
+      leaver.stream.cancel();
+    }
+    const stayer = app.subscribe({ interest }, { autoAck: true });
+    await clients.drained(interest.group);
+    expect(attempts(stayer.deliveries).sort()).toEqual(
+      numbered(50)
+        .map((body) => `${body}#1`)
+        .sort(),
+    );
+  });
+
+  test('two sidecars share the queues, and one whose application takes no more hands its own over', async () => {
+    const interest = await clients.topic(4);
+    const [leaving, staying] = [app, remote].map((client) => client.subscribe({ interest }, { autoAck: true }));
+    await clients.sharedBy(interest.group, 2);
+    leaving.stream.write({ credit: 0 });
+    await clients.sharedBy(interest.group, 1);
+    await clients.send(interest.topic, numbered(40), (orderKey) => ({ orderKey }));
+    await staying.gets(40);
+    expect(leaving.deliveries).toEqual([]);
+    leaving.stream.write({ credit: 10 });
+    await clients.sharedBy(interest.group, 2);
+  });
+
+  test('each broadcast stream gets every message', async () => {
+    const interest = { ...(await clients.topic()), broadcast: true };
+    const apps = [1, 2].map(() => app.subscribe({ interest }, { autoAck: true }));
+    await app.publish(interest.topic, numbered(5));
+    await Promise.all(apps.map(({ gets }) => gets(5)));
+    expect(apps.map(({ deliveries }) => sorted(texts(deliveries)))).toEqual([numbered(5), numbered(5)]);
+  });
+
+  test('a bad settlement is reported without ending the stream, and a bad start ends it', async () => {
+    const interest = await clients.topic();
+    await app.publish(interest.topic, ['m']);
+    const subscriber = app.subscribe({ interest, acks: ['nonsense'] });
+    await subscriber.gets(1);
+    subscriber.stream.write({ nacks: [{ receiptHandle: subscriber.deliveries[0].receiptHandle, delayMs: 0 }] });
+    await subscriber.gets(2);
+    expect(subscriber.aborts).toMatchObject([{ receiptHandle: 'nonsense', error: { code: 'INVALID_HANDLE' } }]);
+    expect(attempts(subscriber.deliveries)).toEqual(['m#1', 'm#2']);
+    expect((await app.subscribe({ credit: 1 }).status).code).toBe(status.INVALID_ARGUMENT);
+    expect((await app.subscribe({ interest: { ...interest, topic: 'missing' } }).status).code).toBe(status.NOT_FOUND);
+  });
+
+  test('the metrics show what is attached, buffered and handled', async () => {
+    const interest = await clients.topic();
+    await app.publish(interest.topic, numbered(10));
+    const subscriber = app.subscribe({ interest, credit: 3 });
+    await subscriber.gets(3);
+    subscriber.stream.write({ acks: handles(subscriber.deliveries.slice(0, 2)) });
+    const sidecar = clients.cluster.sidecars.find(({ args }) => !args.includes('--users'))!;
+    const names = ['received_total', 'acks_total', 'process_queue_messages', 'running', 'owned_queues'];
+    const read = () => Promise.all(names.map((name) => sidecar.metric(`holdmq_consumer_${name}`, interest)));
+    await eventually(async () => expect(await read()).toEqual([10, 2, 8, 3, 3]));
+    expect(await sidecar.metric('holdmq_sidecar_attached')).toBeGreaterThan(0);
+  });
+});
+
+test("a gateway holds each caller to their own rights, whatever the gateway's are", async () => {
+  const theirs = await clients.topic();
+  const own = { topic: await clients.cluster.createTopic({ name: 'team-orders' }), group: 'team-billing' };
+  await team.publish(own.topic, ['own']);
+  expect(texts(await team.receive(own))).toEqual(['own']);
+
+  const { results } = await remote.publish(theirs.topic, ['later'], { deliverAtMs: Date.now() + 3_600_000 });
+  await remote.publish(theirs.topic, ['theirs']);
+  const [{ receiptHandle }] = await remote.receive(theirs);
+  const denied = [
+    team.publish(theirs.topic, ['m']),
+    team.receive({ ...own, topic: theirs.topic }),
+    team.receive({ ...own, group: theirs.group }),
+    team.call('Ack', { receiptHandles: [receiptHandle] }),
+    team.call('Ack', { receiptHandles: [` ${receiptHandle}`] }),
+    team.call('Nack', { receiptHandle }),
+    team.call('Extend', { receiptHandle }),
+    team.call('Cancel', { handle: results[0].handle }),
+    team.subscribe({ interest: theirs }).status,
+  ];
+  const codes = await Promise.all(denied.map(async (call) => (await call.catch((error) => error)).code));
+  expect(codes).toEqual(denied.map(() => status.PERMISSION_DENIED));
+  const stream = team.subscribe({ interest: own, acks: [receiptHandle] });
+  await eventually(() => expect(stream.aborts).toMatchObject([{ error: { code: 'PERMISSION_DENIED' } }]));
+  expect((await clients.admin.groups.progress(theirs.group)).lag).toBe(1);
+});
+
+test('on SIGTERM it delivers nothing new, serves the app until that has finished, and leaves no repeat', async () => {
+  const interest = await clients.topic();
+  const sidecar = await clients.cluster.addSidecar(['--drain-timeout', '10m']);
+  const pod = new StockClient(sidecar.address);
+  await pod.publish(interest.topic, ['running']);
+  const subscriber = pod.subscribe({ interest });
+  await subscriber.gets(1);
+
+  const exited = sidecar.stop();
+  await eventually(() => expect(subscriber.waiting?.code).toBe('STOPPING'));
+  await expect(pod.receive(interest)).rejects.toMatchObject(refusal('STOPPING'));
+  await pod.publish(interest.topic, ['published while stopping']);
+  subscriber.stream.write({ acks: handles(subscriber.deliveries) });
+  expect([await exited, (await subscriber.status).code]).toEqual([0, status.UNAVAILABLE]);
+  pod.close();
+
+  const successor = app.subscribe({ interest }, { autoAck: true });
+  await clients.drained(interest.group);
+  expect(attempts([...subscriber.deliveries, ...successor.deliveries])).toEqual([
+    'running#1',
+    'published while stopping#1',
+  ]);
+});
