@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { HoldMQError } from '../protocol/errors';
 import { checkName } from '../protocol/names';
 import { BROKER_ADMIN_SERVICE, BROKER_SERVICE } from '../protocol/services';
-import { formatAddress, parseAddress, type Address } from '../runtime/address';
+import { formatAddress, isEveryInterface, parseAddress, type Address } from '../runtime/address';
 import { finishesWithin } from '../runtime/clock';
 import type { Environment } from '../runtime/environment';
 import { serve, startRpcServer, type RpcServer } from '../runtime/rpc/server';
@@ -34,14 +34,12 @@ export interface BrokerOptions
   readonly onFatal: (error: unknown) => void;
 }
 
-const EVERY_INTERFACE = /^(0\.0\.0\.0|[0:]+)$/;
-
 export async function startBroker(options: BrokerOptions, environment: Environment): Promise<RunningService> {
   const { listen, advertise = listen, security, dataDir, segmentBytes, maxLogBytes, onFatal } = options;
   const name = checkName('broker', options.name);
   const settings = resolveSettings(options);
   security.checkListener(listen);
-  if (EVERY_INTERFACE.test(advertise.host)) {
+  if (isEveryInterface(advertise.host)) {
     const problem = `Clients cannot dial ${formatAddress(advertise)}.`;
     throw new HoldMQError('INVALID_CONFIG', problem, 'Give --advertise HOST:PORT, as clients see this broker.');
   }
