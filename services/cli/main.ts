@@ -15,6 +15,7 @@ import { addMessageCommands } from './commands/message';
 import { addNamesrvCommand } from './commands/namesrv';
 import { addSidecarCommand } from './commands/sidecar';
 import { addSendCommand } from './commands/send';
+import { addStoreCommands } from './commands/store';
 import { addTopicCommands } from './commands/topic';
 import { addTransactionCommands } from './commands/transaction';
 import { isBrokenPipe, reportFailure } from './terminal';
@@ -33,6 +34,7 @@ const COMMANDS: ((program: Command) => void)[] = [
   addTransactionCommands,
   addClusterCommands,
   addDoctorCommand,
+  addStoreCommands,
   addNamesrvCommand,
   addBrokerCommand,
   addBrokerAdminCommands,

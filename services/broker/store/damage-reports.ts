@@ -25,7 +25,7 @@ function describeTopic(specs: SpecCatalog, topicId: string): string {
   return `the retries of group ${group} in ${describeTopic(specs, retry.topicId)}`;
 }
 
-export function describeOffsets(
+function describeOffsets(
   specs: SpecCatalog,
   { topicId, queueId }: { topicId: string; queueId: number },
   first: number,

@@ -1,6 +1,7 @@
 import { HoldMQError, messageOf } from '../../protocol/errors';
 import { MIB } from '../../protocol/limits';
 import type { Environment } from '../../runtime/environment';
+import type { Logger } from '../../runtime/logger';
 import { DamageReports } from './damage-reports';
 import { isOutOfSpace, type Disk } from './disk/disk';
 import { DiskSpace } from './disk/disk-space';
@@ -53,6 +54,21 @@ export function explainFailure(disk: Disk, error: unknown): HoldMQError {
   return unusable(problem, remedy, error);
 }
 
+/** A recovery, and the empty parts that it fills. */
+export function prepareRecovery(
+  disk: Disk,
+  identity: Identity,
+  logger: Logger,
+): Pick<Recovered, 'state' | 'segments' | 'damage' | 'recovery'> {
+  const findOldest = ({ number }: Queue): number =>
+    segments.list.reduce((oldest, { index }) => Math.min(oldest, index.span(number)?.first ?? Infinity), Infinity);
+  const state: State = new State(findOldest);
+  const damage = new DamageReports(state, logger);
+  const files = { disk, salt: identity.salt, cache: new PageCache() };
+  const segments = new Segments(files, damage, (path) => logger.warn({ path }, 'Rebuilding a garbled index'));
+  return { state, segments, damage, recovery: new Recovery(state, segments, damage, logger) };
+}
+
 export async function recoverDirectory(
   disk: Disk,
   settings: DirectorySettings,
@@ -62,19 +78,12 @@ export async function recoverDirectory(
   for (const directory of [LOG_DIRECTORY, INDEX_DIRECTORY, TORN_DIRECTORY]) disk.makeDirectory(directory);
   await disk.syncDirectory('.');
 
-  const findOldest = ({ number }: Queue): number =>
-    segments.list.reduce((oldest, { index }) => Math.min(oldest, index.span(number)?.first ?? Infinity), Infinity);
-  const state: State = new State(findOldest);
-  const damage = new DamageReports(state, logger);
-  const files = { disk, salt: identity.salt, cache: new PageCache() };
-  const segments = new Segments(files, damage, (path) => logger.warn({ path }, 'Rebuilding a garbled index'));
-
+  const { state, segments, damage, recovery } = prepareRecovery(disk, identity, logger);
   const space = new DiskSpace(disk, {
     maxBytes: settings.maxLogBytes ?? Infinity,
     usedBytes: () => segments.totalBytes,
   });
   const usualBytes = Math.min(USUAL_SEGMENT_BYTES, Math.floor(space.totalBytes / SEGMENTS_PER_VOLUME));
   const segmentBytes = Math.min(MAX_SEGMENT_BYTES, settings.segmentBytes ?? usualBytes);
-  const recovery = new Recovery(state, segments, damage, logger);
   return { identity, state, segments, damage, space, recovery, segmentBytes, end: await recovery.run() };
 }

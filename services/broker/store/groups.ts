@@ -10,6 +10,8 @@ import { lookUpId } from './lookup';
 import type { Cursor, CursorRef, InPlaceFailure, Lease } from './state/cursor';
 import { deadLetterTopicId, retryTopicId, TIMERS } from './state/queue';
 
+const MAX_RANGES = 100_000;
+
 /** What became of a message after a group acknowledged it by failing it. */
 export interface Fate {
   readonly state: 'retrying' | 'dead';
@@ -27,6 +29,17 @@ function checkCurrent(cursor: Cursor): void {
 function checkStored({ queue }: Cursor, offset: number): void {
   if (offset < queue.maxOffset) return;
   throw new HoldMQError('MESSAGE_NOT_FOUND', `The queue has no offset ${offset}.`, 'See: holdmq group progress');
+}
+
+/** An acknowledgement that extends a range is always taken, so a cursor at the limit can still advance. */
+function checkRanges(cursor: Cursor, ranges: readonly number[]): void {
+  if (cursor.rangeCount + ranges.length / 2 <= MAX_RANGES) return;
+  const standsAlone = (from: number, at: number): boolean =>
+    at % 2 === 0 && from > 0 && !cursor.isAcked(from - 1) && !cursor.isAcked(ranges[at + 1]!);
+  const added = ranges.filter(standsAlone).length;
+  if (added === 0 || cursor.rangeCount + added <= MAX_RANGES) return;
+  const problem = `The queue's acknowledgements would have more than ${MAX_RANGES} gaps between them.`;
+  throw new HoldMQError('BUSY', problem, 'Settle the older messages first.');
 }
 
 const shortened = (error: string): string => error.slice(0, LIMITS.errorCharacters);
@@ -90,6 +103,7 @@ export class Groups {
       const [from, to] = [ranges[at]!, Math.min(ranges[at + 1]!, cursor.queue.maxOffset)];
       if (cursor.unackedBetween(from, to) > 0) fresh.push(from, to);
     }
+    checkRanges(cursor, fresh);
     if (fresh.length > 0) this.core.journal.note({ op: 'ack', cursor: cursor.key, ranges: fresh });
   }
 

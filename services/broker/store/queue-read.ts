@@ -24,12 +24,13 @@ export interface ReadRequest {
   readonly cursor?: Cursor | undefined;
 }
 
-/** All from the requested offset up to `nextOffset` is in `runs`, or is acknowledged, resolved, filtered out or missed. */
+/** All from the requested offset up to `nextOffset` is in `runs`, or is acknowledged, filtered out or missed. */
 export interface ReadResult {
   runs: MessageRun[];
   count: number;
   bytes: number;
   nextOffset: number;
+  /** Dead letters that were redriven or purged count too. */
   filteredOut: number;
   /** How many offsets were passed because their messages are deleted or damaged. If any, there are no runs. */
   missed: number;
@@ -74,18 +75,20 @@ export class QueueRead {
     return result;
   }
 
+  /** Passes over what is acknowledged, and over dead letters that were resolved. */
   #passSettled(): number {
-    const { cursor } = this.request;
     const result = this.#result;
-    while (result.nextOffset < this.#end && this.#isSettled(result.nextOffset)) {
-      const unacked = cursor?.acked.nextMissing(result.nextOffset) ?? result.nextOffset;
+    for (let from = -1; from < result.nextOffset && result.nextOffset < this.#end;) {
+      from = result.nextOffset;
+      const unacked = this.request.cursor?.acked.nextMissing(from) ?? from;
       result.nextOffset = Math.min(this.#end, this.queue.pending?.next(unacked) ?? unacked);
+      result.filteredOut += Math.max(0, result.nextOffset - unacked);
     }
     return result.nextOffset;
   }
 
-  #isSettled(offset: number): boolean {
-    return this.request.cursor?.isAcked(offset) === true || this.queue.pending?.has(offset) === false;
+  #isAcked(offset: number): boolean {
+    return this.request.cursor?.isAcked(offset) === true;
   }
 
   #miss(upTo: number): void {
@@ -98,19 +101,19 @@ export class QueueRead {
   /** Deals with the leading rows, as far as they are consecutive and fit. Returns whether the read can go on. */
   async #take(rows: readonly Row[]): Promise<boolean> {
     const result = this.#result;
-    const { wanted, otherTags, upTo, full } = this.#choose(rows);
+    const { wanted, unwanted, upTo, full } = this.#choose(rows);
     const loaded = await this.entries.load(wanted);
     const damaged = wanted[loaded.indexOf(undefined)];
     for (const entry of loaded) {
       if (!entry) break;
-      if (this.#isSettled(entry.row.offset)) continue;
+      if (this.#isAcked(entry.row.offset)) continue;
       if (this.request.matches?.(entry.bytes) === false) {
         result.filteredOut++;
         this.#scannedBytes += entry.row.length;
       } else this.#deliver(entry);
     }
     const reached = damaged?.offset ?? upTo;
-    result.filteredOut += otherTags.filter((offset) => offset < reached).length;
+    result.filteredOut += unwanted.filter((offset) => offset < reached).length;
     this.#scannedRows += reached - result.nextOffset;
     result.nextOffset = reached;
     if (damaged) this.#miss(reached + 1);
@@ -118,15 +121,16 @@ export class QueueRead {
   }
 
   /** Decides from the index alone which rows are worth reading. */
-  #choose(rows: readonly Row[]): { wanted: Row[]; otherTags: number[]; upTo: number; full: boolean } {
+  #choose(rows: readonly Row[]): { wanted: Row[]; unwanted: number[]; upTo: number; full: boolean } {
     const { maxMessages, maxBytes } = this.request;
-    const [wanted, otherTags]: [Row[], number[]] = [[], []];
+    const [wanted, unwanted]: [Row[], number[]] = [[], []];
     let { nextOffset: upTo, bytes } = this.#result;
     for (const row of rows) {
       if (row.offset !== upTo || this.#result.count + wanted.length === maxMessages) break;
-      if (!this.#isSettled(row.offset)) {
-        if (this.#tagHashes?.has(row.tagHash) === false) otherTags.push(row.offset);
-        else if (bytes > 0 && bytes + row.length > maxBytes) return { wanted, otherTags, upTo, full: true };
+      if (!this.#isAcked(row.offset)) {
+        if (this.#tagHashes?.has(row.tagHash) === false || this.queue.pending?.has(row.offset) === false)
+          unwanted.push(row.offset);
+        else if (bytes > 0 && bytes + row.length > maxBytes) return { wanted, unwanted, upTo, full: true };
         else {
           wanted.push(row);
           bytes += row.length;
@@ -134,7 +138,7 @@ export class QueueRead {
       }
       upTo++;
     }
-    return { wanted, otherTags, upTo, full: false };
+    return { wanted, unwanted, upTo, full: false };
   }
 
   #deliver({ row, bytes, envelope }: Loaded): void {

@@ -16,6 +16,8 @@ import type { State } from './state/state';
 
 /** Fills an empty state and list of segments from the disk. It may be cut short at any point and run again. */
 export class Recovery {
+  /** How much was set aside. */
+  tornBytes = 0;
   readonly #disk: Disk;
   readonly #salt: number;
   /** The segments that are still needed, by base. Those that were not replayed have no index yet. */
@@ -32,7 +34,7 @@ export class Recovery {
 
   /** Returns where the log ends. All before that is synced. */
   async run(): Promise<number> {
-    await setAsideNewSegments(this.#disk, this.logger);
+    this.tornBytes = await setAsideNewSegments(this.#disk, this.logger);
     const bases = positionsIn(this.#disk.list(LOG_DIRECTORY), 'log');
     const synced = await readSyncedMark(this.#disk, this.#salt);
     if (bases.length === 0 && synced > 0) {
@@ -71,8 +73,9 @@ export class Recovery {
     let end = 0;
     for (const [at, base] of replayed.entries()) {
       const from = at === 0 ? head.end : base + SEGMENT_HEADER_BYTES;
-      // A segment gets its name only when all before it, and its own checkpoint, are synced.
-      end = await this.#replaySegment(base, from, replayed[at + 1] ?? Math.max(synced, from + Number(at > 0)));
+      // A segment gets its name only once all before it, and its own checkpoint, are synced.
+      const inCheckpoint = base + SEGMENT_HEADER_BYTES + 1;
+      end = await this.#replaySegment(base, from, replayed[at + 1] ?? Math.max(synced, inCheckpoint));
     }
     return end;
   }
@@ -96,7 +99,7 @@ export class Recovery {
     return withFile(this.#disk.open(segmentPath(base), 'update'), async (file) => {
       const end = await replayToEnd(file, { base, from, to: base + file.size(), salt: this.#salt }, synced, visitor);
       const size = Math.min(end - base, file.size());
-      await setAside(this.#disk, file, base, size, this.logger);
+      this.tornBytes += await setAside(this.#disk, file, base, size, this.logger);
       file.resize(size);
       await file.sync();
       this.#needed.set(base, { size, index });

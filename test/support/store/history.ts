@@ -93,7 +93,10 @@ export class History {
     assert.ok(store.syncedPosition >= this.confirmedPosition, 'the log position fell');
     const { topics, groups } = store.specs.all();
     for (const [id, version] of this.confirmedVersions) {
-      assert.ok(([...topics, ...groups].find((spec) => spec.id === id)?.version ?? 0) >= version, `spec ${id} was lost`);
+      assert.ok(
+        ([...topics, ...groups].find((spec) => spec.id === id)?.version ?? 0) >= version,
+        `spec ${id} was lost`,
+      );
     }
   }
 
@@ -141,7 +144,11 @@ export class History {
     const retries = await readAll(store, cursorOf(-1).queue, { cursor: cursorOf(-1) });
     const dead = await readAll(store, store.queue(`%DLQ%${groupId}`, 0));
     const again = [...retries.messages, ...dead.messages].map((read) => this.intact(read).id);
-    assert.equal(new Set(again).size, again.length, `${groupId} has a message twice among its retries and dead letters`);
+    assert.equal(
+      new Set(again).size,
+      again.length,
+      `${groupId} has a message twice among its retries and dead letters`,
+    );
     for (const sent of this.messages.values()) {
       if (sent.topicId !== topicId || sent.offset === undefined) continue;
       const { acked, finished, attempts = 0 } = this.handling(sent, groupId);
@@ -149,12 +156,17 @@ export class History {
       if (!cursor.isAcked(sent.offset)) {
         assert.notEqual(acked, 'confirmed', `${groupId} lost its acknowledgement of ${sent.id}`);
         assert.ok(!again.includes(sent.id), `${groupId} has ${sent.id} in its queue and among its retries`);
-        assert.ok((cursor.failures.get(sent.offset)?.attempts ?? 0) >= attempts, `${groupId} lost attempts at ${sent.id}`);
+        assert.ok(
+          (cursor.failures.get(sent.offset)?.attempts ?? 0) >= attempts,
+          `${groupId} lost attempts at ${sent.id}`,
+        );
         continue;
       }
       assert.ok(acked, `${groupId} skipped ${sent.id}`);
-      if (finished === 'confirmed') assert.ok(!again.includes(sent.id), `${groupId} finished ${sent.id}, and has it again`);
-      if (!finished) assert.ok(await store.groups.fate(groupId, topicId, sent.id), `${groupId} lost its retry of ${sent.id}`);
+      if (finished === 'confirmed')
+        assert.ok(!again.includes(sent.id), `${groupId} finished ${sent.id}, and has it again`);
+      if (!finished)
+        assert.ok(await store.groups.fate(groupId, topicId, sent.id), `${groupId} lost its retry of ${sent.id}`);
     }
   }
 }

@@ -28,7 +28,10 @@ class Simulation {
     options: DiskOptions,
     private readonly totals: Totals,
   ) {
-    const { clock, random } = (this.#environment = testEnvironment({ clock: new FakeClock(), random: seededRandom(seed) }));
+    const { clock, random } = (this.#environment = testEnvironment({
+      clock: new FakeClock(),
+      random: seededRandom(seed),
+    }));
     this.#workload = new Workload(this.#history, clock, random);
     this.#segmentBytes = this.#workload.pick([1500, 4000, 20_000])!;
     this.#history.diskMayFill = seed % 4 === 0;
@@ -58,7 +61,10 @@ class Simulation {
     const options = { dataDir: disk, brokerName: 'broker-0', segmentBytes: this.#segmentBytes };
     let store: Store | undefined;
     try {
-      store = await Store.open({ ...options, onReadable: () => {}, onFullChange: () => {}, onFatal }, this.#environment);
+      store = await Store.open(
+        { ...options, onReadable: () => {}, onFullChange: () => {}, onFatal },
+        this.#environment,
+      );
     } catch (error) {
       if (!disk.isOff) throw error;
     }

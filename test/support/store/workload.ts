@@ -21,7 +21,11 @@ export class Workload {
     private readonly clock: FakeClock,
     private readonly random: Random,
   ) {
-    const topics = [topicSpec('brief', { retentionMs: 4000 }), topicSpec('long'), topicSpec('unread', { retentionMs: 9000 })];
+    const topics = [
+      topicSpec('brief', { retentionMs: 4000 }),
+      topicSpec('long'),
+      topicSpec('unread', { retentionMs: 9000 }),
+    ];
     for (const topic of topics) history.topics.set(topic.id, topic);
     history.groups.set('one', groupSpec('one', [subscription('brief'), subscription('long')]));
     history.groups.set('two', groupSpec('two', [subscription('brief')]));
@@ -82,7 +86,17 @@ export class Workload {
       const id = `m${this.#serial++}`;
       const [body, queueId] = [Buffer.alloc(this.below(400), id), this.below(topic.queues)];
       const dueAtMs = this.below(5) === 0 ? nowMs + this.below(20_000) : 0;
-      return { id, body, topicId: topic.id, queueId, sentAtMs: nowMs, dueAtMs, transactional, stored: undefined, groups: new Map() };
+      return {
+        id,
+        body,
+        topicId: topic.id,
+        queueId,
+        sentAtMs: nowMs,
+        dueAtMs,
+        transactional,
+        stored: undefined,
+        groups: new Map(),
+      };
     });
     for (const each of sent) this.history.messages.set(each.id, each);
     const queues = sent.map(({ id, body, queueId, dueAtMs }) => ({
@@ -91,7 +105,10 @@ export class Workload {
     }));
     const sequence = 1 + (this.#sequences.get(topic.id) ?? 0);
     this.#sequences.set(topic.id, sequence);
-    this.#append(batch(topic.id, 0, [], { queues, transactional, producerId: 'p', sequence, firstUnconfirmed: sequence }), sent);
+    this.#append(
+      batch(topic.id, 0, [], { queues, transactional, producerId: 'p', sequence, firstUnconfirmed: sequence }),
+      sent,
+    );
   }
 
   #append(toStore: BatchToStore, sent: Sent[]) {
@@ -113,14 +130,24 @@ export class Workload {
   async #consume() {
     const cursor = this.#someCursor();
     if (!cursor) return;
-    const { messages, missed } = await readAll(this.store, cursor.queue, { cursor, offset: cursor.floor, maxMessages: 5 });
+    const { messages, missed } = await readAll(this.store, cursor.queue, {
+      cursor,
+      offset: cursor.floor,
+      maxMessages: 5,
+    });
     assert.equal(missed, 0, `${cursor.groupId} missed messages`);
     for (const read of messages.filter(() => this.below(8) > 0)) {
       const isRetry = cursor.queueId === -1;
-      const sent = isRetry ? this.history.intact(read) : this.history.delivered(read, cursor.topicId, cursor.queueId, this.clock.nowMs());
+      const sent = isRetry
+        ? this.history.intact(read)
+        : this.history.delivered(read, cursor.topicId, cursor.queueId, this.clock.nowMs());
       const handling = this.history.handling(sent, cursor.groupId);
       assert.notEqual(handling[isRetry ? 'finished' : 'acked'], 'confirmed', `${cursor.groupId} got ${sent.id} again`);
-      const failure = { attempts: (handling.attempts ?? 0) + 1, dueAtMs: this.clock.nowMs() + this.below(3000), lastError: 'no' };
+      const failure = {
+        attempts: (handling.attempts ?? 0) + 1,
+        dueAtMs: this.clock.nowMs() + this.below(3000),
+        lastError: 'no',
+      };
       const outcome = this.below(10);
       if (outcome === 0) {
         this.store.groups.failInPlace(cursor, read.offset, failure);
@@ -139,7 +166,9 @@ export class Workload {
   }
 
   #someMessage(wanted: (sent: Sent) => boolean) {
-    const live = [...this.history.messages.values()].filter(({ topicId }) => !this.history.topics.get(topicId)!.deleted);
+    const live = [...this.history.messages.values()].filter(
+      ({ topicId }) => !this.history.topics.get(topicId)!.deleted,
+    );
     return this.pick(live.filter((sent) => sent.stored === 'confirmed' && wanted(sent)));
   }
 
@@ -160,7 +189,9 @@ export class Workload {
   }
 
   async #cancel() {
-    const sent = this.#someMessage((each) => !each.transactional && each.dueAtMs > this.clock.nowMs() && !each.withdrawn);
+    const sent = this.#someMessage(
+      (each) => !each.transactional && each.dueAtMs > this.clock.nowMs() && !each.withdrawn,
+    );
     if (!sent) return;
     const confirm = this.#ask([sent], 'withdrawn');
     await this.store.schedule.cancel(sent.topicId, sent.id);
@@ -184,7 +215,11 @@ export class Workload {
     const cursor = this.#someCursor();
     if (!cursor) return;
     if (cursor.lease) return this.store.groups.release(cursor);
-    const { epoch, missed } = this.store.groups.grant(cursor, { holder: 'member', token: this.random.id(), durable: false });
+    const { epoch, missed } = this.store.groups.grant(cursor, {
+      holder: 'member',
+      token: this.random.id(),
+      durable: false,
+    });
     assert.ok(epoch > this.history.confirmedEpoch, 'an epoch was used twice');
     assert.equal(missed, 0, `${cursor.groupId} missed messages`);
     this.#onceSynced(() => (this.history.confirmedEpoch = epoch));
@@ -195,14 +230,21 @@ export class Workload {
     const choice = this.below(4);
     if (choice === 0) this.#replaceTopic(topic);
     else if (choice === 1) await this.#skipBacklog(topic, this.pick(this.history.groupsOf(topic.id)));
-    else this.history.topics.set(topic.id, { ...topic, version: topic.version + 1, queues: Math.min(4, topic.queues + 1) });
+    else
+      this.history.topics.set(topic.id, {
+        ...topic,
+        version: topic.version + 1,
+        queues: Math.min(4, topic.queues + 1),
+      });
     this.#pushSpecs();
   }
 
   #replaceTopic(old: TopicSpec) {
     const id = `${old.name}${this.#serial++}`;
     for (const group of this.history.groupsOf(old.id)) {
-      const subscriptions = group.subscriptions.map((each) => (each.topicId === old.id ? subscription(old.name, { topicId: id }) : each));
+      const subscriptions = group.subscriptions.map((each) =>
+        each.topicId === old.id ? subscription(old.name, { topicId: id }) : each,
+      );
       this.history.groups.set(group.id, { ...group, version: group.version + 1, subscriptions });
     }
     this.history.topics.set(old.id, { ...old, version: old.version + 1, deleted: true });
@@ -232,6 +274,8 @@ export class Workload {
   #pushSpecs() {
     const [topics, groups] = [[...this.history.topics.values()], [...this.history.groups.values()]];
     this.store.applySpecs(specs(topics, groups));
-    this.#onceSynced(() => [...topics, ...groups].forEach(({ id, version }) => this.history.confirmedVersions.set(id, version)));
+    this.#onceSynced(() =>
+      [...topics, ...groups].forEach(({ id, version }) => this.history.confirmedVersions.set(id, version)),
+    );
   }
 }

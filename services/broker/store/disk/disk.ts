@@ -36,6 +36,7 @@ export interface File {
 const codeOf = (error: unknown): unknown => (error as { code?: unknown } | undefined)?.code;
 
 export const isMissing = (error: unknown): boolean => codeOf(error) === 'ENOENT';
+export const isReadOnly = (error: unknown): boolean => codeOf(error) === 'EROFS';
 export const isOutOfSpace = (error: unknown): boolean => codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT';
 
 export async function withFile<T>(file: File, work: (file: File) => Promise<T>): Promise<T> {

@@ -7,7 +7,7 @@ import { byDueTime, decodeRow, ROW, ROW_BYTES, type Row, type SegmentIndex, type
 const FIRST_CAPACITY = 64;
 
 interface QueueRows {
-  /** Row numbers. Copying forward adds them out of order; `#ordered` mends that when they are next needed. */
+  /** Row numbers. Copying forward adds them out of order; `rowNumbers` mends that when they are next needed. */
   rows: number[];
   inOrder: boolean;
   first: number;
@@ -24,6 +24,8 @@ export class MemoryIndex implements SegmentIndex {
   hashes = new Uint32Array(2 * FIRST_CAPACITY);
   view = new DataView(new ArrayBuffer(FIRST_CAPACITY * ROW_BYTES));
   readonly #queues = new Map<number, QueueRows>();
+  readonly #allTimers: number[] = [];
+  /** Those that may still be pending. */
   readonly #timers = new Heap<number>((a, b) => this.#compareTimers(a, b));
 
   constructor(readonly base: number) {}
@@ -62,9 +64,9 @@ export class MemoryIndex implements SegmentIndex {
     return found?.rows ?? [];
   }
 
-  /** The numbers of the timers that may still be pending, the earliest first. */
+  /** The earliest first. Those that have fired are included, since a power cut may undo their firing. */
   timerNumbers(): number[] {
-    return this.#timers.toArray().sort((a, b) => this.#compareTimers(a, b));
+    return this.#allTimers.sort((a, b) => this.#compareTimers(a, b));
   }
 
   rows(queue: number, from: number, limit: number): Promise<Row[]> {
@@ -117,7 +119,7 @@ export class MemoryIndex implements SegmentIndex {
       own.rows.push(number);
       own.bytes += table.length;
       for (let hash = 0; hash < table.hashCount; hash++) this.#addHash(table.hash(hash), number);
-      if (dueAtMs) this.#timers.push(number);
+      if (dueAtMs) this.#addTimer(number);
     }
   }
 
@@ -140,6 +142,11 @@ export class MemoryIndex implements SegmentIndex {
     }
     this.hashes[at] = hash;
     this.hashes[at + 1] = row;
+  }
+
+  #addTimer(row: number): void {
+    this.#allTimers.push(row);
+    this.#timers.push(row);
   }
 
   #compareTimers(a: number, b: number): number {

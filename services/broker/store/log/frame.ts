@@ -3,7 +3,7 @@ import { HoldMQError } from '../../../protocol/errors';
 
 // A frame is checksummed JSON. Every file but the ballast starts with one, and its layout is the same in all versions.
 
-export const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 1;
 
 const MAGIC = Buffer.from('HOLDMQ\r\n');
 const CRC_AT = 8;

@@ -120,11 +120,12 @@ function writeTableLine(view: DataView, at: number, { bytes, message }: Entry, e
   return hashAt + HASH_BYTES;
 }
 
-const SCRATCH_BYTES = 2 * MIB;
+/** A larger record gets a buffer of its own. */
+const MAX_SCRATCH_BYTES = 2 * MIB;
 
 /** Reuses one buffer, so a record's bytes are valid only until the next is encoded. */
 export class RecordEncoder {
-  readonly #scratch = Buffer.allocUnsafeSlow(SCRATCH_BYTES);
+  #scratch = Buffer.alloc(0);
 
   constructor(private readonly salt: number) {}
 
@@ -138,7 +139,7 @@ export class RecordEncoder {
       payloadsLength += (envelopes[index]?.length ?? 0) + entry.bytes.length;
     });
     const length = payloadsAt + payloadsLength;
-    const bytes = length <= SCRATCH_BYTES ? this.#scratch.subarray(0, length) : Buffer.allocUnsafe(length);
+    const bytes = this.#room(length);
 
     bytes.set(RECORD_MAGIC);
     bytes.writeUInt32LE(tableAt - RECORD_HEADER_BYTES, OPERATIONS_LENGTH_AT);
@@ -157,5 +158,11 @@ export class RecordEncoder {
     });
     bytes.writeUInt32LE(checksum(bytes, position, this.salt), CRC_AT);
     return { position, operations, bytes };
+  }
+
+  #room(length: number): Buffer {
+    if (length > MAX_SCRATCH_BYTES) return Buffer.allocUnsafe(length);
+    if (length > this.#scratch.length) this.#scratch = Buffer.allocUnsafeSlow(Math.min(2 * length, MAX_SCRATCH_BYTES));
+    return this.#scratch.subarray(0, length);
   }
 }

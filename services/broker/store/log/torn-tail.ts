@@ -10,21 +10,26 @@ function withoutTrailingZeros(bytes: Buffer): Buffer {
   return bytes.subarray(0, end);
 }
 
-/** Keeps a copy of what follows `start` in a file. It was never synced, so nobody was told that it was stored. */
-export async function setAside(disk: Disk, file: File, base: number, start: number, logger: Logger): Promise<void> {
+/** Keeps a copy of what follows `start` in a file, and returns its size. It was never synced, so nobody was told that it was stored. */
+export async function setAside(disk: Disk, file: File, base: number, start: number, logger: Logger): Promise<number> {
   const torn = withoutTrailingZeros(await file.read(start, Math.max(0, file.size() - start)));
-  if (torn.length === 0) return;
+  if (torn.length === 0) return 0;
   const earlier = positionsIn(disk.list(TORN_DIRECTORY), 'torn');
   for (const position of earlier.slice(0, 1 - MAX_TORN_FILES)) await disk.remove(tornPath(position));
   const path = tornPath(base + start);
   const copy = writeFileIfRoom(disk, path, torn) ? path : 'none, for lack of room';
   logger.warn({ position: base + start, bytes: torn.length, copy }, 'Set aside a write that a crash cut short');
+  return torn.length;
 }
 
 /** Sets aside the segments that a crash caught before their first sync. */
-export async function setAsideNewSegments(disk: Disk, logger: Logger): Promise<void> {
+export async function setAsideNewSegments(disk: Disk, logger: Logger): Promise<number> {
+  let tornBytes = 0;
   for (const base of positionsIn(disk.list(LOG_DIRECTORY), 'new')) {
-    await withFile(disk.open(newSegmentPath(base), 'read'), (file) => setAside(disk, file, base, 0, logger));
+    tornBytes += await withFile(disk.open(newSegmentPath(base), 'read'), (file) =>
+      setAside(disk, file, base, 0, logger),
+    );
     await disk.remove(newSegmentPath(base));
   }
+  return tornBytes;
 }

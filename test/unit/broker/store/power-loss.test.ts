@@ -1,0 +1,16 @@
+import { simulate } from '../../../support/store/simulation';
+
+test('through random crashes, nothing confirmed is lost, and nothing damaged, withdrawn or early is delivered', async () => {
+  const totals = await simulate(1, 200, 1);
+  expect(totals.inRecovery).toBeGreaterThan(100);
+  expect(totals.refusedAsFull).toBeGreaterThan(0);
+});
+
+test.each([
+  ['a segment', (path: string) => path.endsWith('.new')],
+  ["the log's directory", (path: string) => path === 'commitlog'],
+  ['the data directory', (path: string) => path === '.'],
+  ['the segment that recovery found', (path: string) => path.endsWith('.log')],
+])('the simulation notices if the sync of %s is removed', async (_, skipsSync) => {
+  await expect(simulate(1, 100, 3, { skipsSync })).rejects.toThrow(/^Seed \d+: .*(lost|fell|damage)/);
+});
