@@ -60,9 +60,9 @@ async function producePaced(client: BenchClient, seconds: number) {
   await Promise.all(sends);
 }
 
-/** Resolves with the time at which the last message arrived. */
-async function allReceived() {
-  for (let before = received, sinceMs = performance.now(); received < sent; await setTimeout(10)) {
+/** Resolves with the time at which the last message that was sent arrived, if `count` is all of them. */
+async function untilReceived(count: number) {
+  for (let before = received, sinceMs = performance.now(); received < count; await setTimeout(10)) {
     if (received > before) [before, sinceMs] = [received, performance.now()];
     if (performance.now() - sinceMs > STALL_MS)
       throw new Error(`${sent - received} of ${sent} messages never arrived.`);
@@ -70,16 +70,19 @@ async function allReceived() {
   return lastReceivedAtMs;
 }
 
+const allReceived = () => untilReceived(sent);
 const report = (event: DriverEvent) => console.log(JSON.stringify(event));
 
 /** `work` resolves with the time at which it was done. */
 async function measure(phase: string, count: () => number, work: () => Promise<number>) {
   latencyMicros.reset();
   report({ event: 'begin' });
-  const [before, startMs] = [count(), performance.now()];
+  const [before, startMs, cpuBefore] = [count(), performance.now(), process.cpuUsage()];
   const seconds = ((await work()) - startMs) / 1000;
   const [p50Ms, p99Ms] = latencyMicros.count > 0 ? [50, 99].map((rank) => latencyMicros.percentile(rank) / 1000) : [];
-  report({ event: 'end', phase, messages: count() - before, seconds, p50Ms, p99Ms });
+  const { user, system } = process.cpuUsage(cpuBefore);
+  const cpuMs = (user + system) / 1000;
+  report({ event: 'end', phase, messages: count() - before, seconds, cpuMs, p50Ms, p99Ms });
 }
 
 async function main() {
@@ -95,11 +98,11 @@ async function main() {
       () => sent,
       () => produce(job.seconds).then(() => performance.now()),
     );
-    await measure(
-      'drain',
-      () => received,
-      () => client.consume(receive).then(allReceived),
-    );
+    // The clock starts when messages flow, since some clients take a second or more to join their group.
+    const before = received;
+    await client.consume(receive);
+    await untilReceived(before + 1);
+    await measure('drain', () => received, allReceived);
   } else {
     await measure(
       'produce and consume',

@@ -1,14 +1,24 @@
 import { Redis } from 'ioredis';
 import type { BenchClient } from '../driver';
-import type { Job } from '../system';
+import { RUN_LENGTH, type Job } from '../system';
 
-/** With several, one connection's pipeline fills while another's is being synced. */
+/** Redis reads only so much from each connection between two syncs. Both 4 and 64 are slower. */
 const SEND_CONNECTIONS = 16;
 const READ_CONNECTIONS = 4;
 const READ_COUNT = 256;
 
+/** Sends the commands of one turn of the event loop in one write. That costs far less than ioredis's autopipelining. */
+function pipelined(connection: Redis) {
+  const { stream } = connection;
+  if (connection.status === 'ready' && stream.writableCorked === 0) {
+    stream.cork();
+    setImmediate(() => stream.uncork());
+  }
+  return connection;
+}
+
 export async function connect({ endpoint, queues, inFlight }: Job): Promise<BenchClient> {
-  const open = () => new Redis(endpoint.url, { enableAutoPipelining: true });
+  const open = () => new Redis(endpoint.url);
   const senders = Array.from({ length: Math.min(inFlight, SEND_CONNECTIONS) }, open);
   const streams = Array.from({ length: queues }, (_, index) => `queue-${index}`);
   await Promise.all(streams.map((stream) => senders[0].xgroup('CREATE', stream, 'bench', '0', 'MKSTREAM')));
@@ -23,7 +33,7 @@ export async function connect({ endpoint, queues, inFlight }: Job): Promise<Benc
       while (reading) {
         for (const [stream, entries] of (await reader.xreadgroupBuffer(...request, ...own.map(() => '>'))) ?? []) {
           for (const [, [, body]] of entries) handle(body);
-          void acker.xack(stream, 'bench', ...entries.map(([id]) => id));
+          void pipelined(acker).xack(stream, 'bench', ...entries.map(([id]) => id));
         }
       }
       await Promise.all([reader.quit(), acker.quit()]);
@@ -32,7 +42,10 @@ export async function connect({ endpoint, queues, inFlight }: Job): Promise<Benc
   }
 
   return {
-    send: (body) => senders[++next % senders.length].xadd(streams[next % queues], '*', 'body', body),
+    send(body) {
+      const stream = streams[Math.floor(++next / RUN_LENGTH) % queues];
+      return pipelined(senders[next % senders.length]).xadd(stream, '*', 'body', body);
+    },
     async consume(handle) {
       const share = (reader: number) => streams.filter((_, index) => index % readers === reader);
       const stops = Array.from({ length: readers }, (_, reader) => read(share(reader), handle));

@@ -1,8 +1,10 @@
+import { runTool } from '../cache';
 import { nodeDriver, type System } from '../system';
-import { freePort, startPeer } from './peer-process';
+import { freePort, PeerServers } from './peer-servers';
 
 export const redis = (appendfsync: 'always' | 'everysec'): System => ({
   supports: ({ keys, tls }) => keys === 0 && !tls,
+  prepare: () => void runTool('Redis', ['redis-server', '--version']),
   async start(_, env) {
     const port = await freePort();
     // Snapshots and rewrites of the log would only slow it down.
@@ -15,7 +17,9 @@ export const redis = (appendfsync: 'always' | 'everysec'): System => ({
       'auto-aof-rewrite-percentage': 0,
     };
     const args = Object.entries(settings).flatMap(([name, value]) => [`--${name}`, String(value)]);
-    const { pid, stop } = await startPeer(() => ['redis-server', ...args], /Ready to accept connections/, env);
-    return { pids: [pid], endpoint: { url: `redis://127.0.0.1:${port}` }, driver: nodeDriver('redis'), stop };
+    const servers = new PeerServers(env);
+    await servers.start(['redis-server', ...args], /Ready to accept connections/);
+    const { pids, stop } = servers;
+    return { pids, endpoint: { url: `redis://127.0.0.1:${port}` }, driver: nodeDriver('redis'), stop };
   },
 });
