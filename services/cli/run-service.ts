@@ -47,7 +47,7 @@ export async function runService(
     await service.stop();
   };
   await Promise.race([run(), fatal.promise]);
-  if (telemetry) await telemetry.stop();
   await health?.close(0);
+  if (telemetry) await telemetry.stop();
   logger.info({}, 'Stopped');
 }

@@ -3,6 +3,7 @@ import { diag, DiagLogLevel, metrics } from '@opentelemetry/api';
 import { PrometheusExporter, PrometheusSerializer } from '@opentelemetry/exporter-prometheus';
 import { resourceFromAttributes, type Resource } from '@opentelemetry/resources';
 import {
+  AggregationTemporality,
   AggregationType,
   InstrumentType,
   MeterProvider,
@@ -26,6 +27,18 @@ const SECONDS_VIEW: ViewOptions = {
   },
 };
 
+/** Room for every pair of topic and group. The SDK's own limit of 2,000 would fold the rest into one series. */
+const MAX_SERIES_PER_METRIC = 100_000;
+
+/** Left to itself, the SDK goes on reporting the last value of a gauge that is no longer observed. */
+function keepingSeriesTrue(reader: MetricReader): MetricReader {
+  const usual = reader.selectAggregationTemporality.bind(reader);
+  reader.selectAggregationTemporality = (type) =>
+    type === InstrumentType.OBSERVABLE_GAUGE ? AggregationTemporality.DELTA : usual(type);
+  reader.selectCardinalityLimit = () => MAX_SERIES_PER_METRIC;
+  return reader;
+}
+
 export interface Telemetry {
   /** The metrics in Prometheus's text format. */
   readonly scrape: () => Promise<string>;
@@ -44,7 +57,7 @@ export async function startTelemetry(service: string, otlpUrl: string | undefine
   const provider = new MeterProvider({
     resource,
     views: [SECONDS_VIEW],
-    readers: [prometheus, otlp?.reader ?? []].flat(),
+    readers: [prometheus, otlp?.reader ?? []].flat().map(keepingSeriesTrue),
   });
   metrics.setGlobalMeterProvider(provider);
   observeProcess();
