@@ -67,9 +67,12 @@ export class BrokerRig {
 
   async destroy() {
     for (const channel of this.#channels) channel.close();
-    await this.service?.stop();
-    await this.#namesrv?.stop();
-    rmSync(this.directory, { recursive: true, force: true });
+    try {
+      await this.service?.stop();
+    } finally {
+      await this.#namesrv?.stop();
+      rmSync(this.directory, { recursive: true, force: true });
+    }
   }
 }
 
