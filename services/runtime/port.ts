@@ -69,7 +69,10 @@ function admit(socket: Socket, options: PortOptions, { clock, logger }: Environm
   const shakeHands = (secureContext: SecureContext): void => {
     if (socket.destroyed) return;
     const connection = new TLSSocket(socket, { isServer: true, secureContext, ALPNProtocols: [protocol] });
-    connection.on('error', report).once('secure', () => welcome(connection));
+    // Only Node's own TLS server clears this flag, and HTTP/2 waits for ever on a socket that has it.
+    connection
+      .on('error', report)
+      .once('secure', () => welcome(Object.assign(connection, { secureConnecting: false })));
   };
   if (configured) return shakeHands(configured);
 
