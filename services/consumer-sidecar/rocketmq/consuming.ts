@@ -3,7 +3,7 @@ import type * as Sdk from '../../protocol/generated/rocketmq-wire';
 import type { InterestInput } from '../../protocol/generated/wire';
 import { LIMITS } from '../../protocol/limits';
 import { deferred } from '../../runtime/deferred';
-import type { Logger } from '../../runtime/logger';
+import type { Environment } from '../../runtime/environment';
 import type { Call, ServerStream, StreamListener } from '../../runtime/rpc/handlers';
 import type { Handout } from '../handout';
 import type { Poll } from '../poller';
@@ -15,7 +15,7 @@ import { qualifiedName } from './namespaces';
 import type { PushClients } from './push-clients';
 import { FAILURE_MARK_MS } from './settings';
 import { OK, overallStatus, statusOf } from './status';
-import { toMs } from './times';
+import { fromMs, toMs } from './times';
 
 const HOUR_MS = 3_600_000;
 /** Both as in RocketMQ. */
@@ -63,7 +63,7 @@ export class Consuming {
   constructor(
     private readonly core: SidecarCore,
     private readonly pushClients: PushClients,
-    private readonly logger: Logger,
+    private readonly environment: Environment,
   ) {}
 
   /** The SDKs read nothing until the stream ends, so it carries one batch. */
@@ -80,8 +80,10 @@ export class Consuming {
         for (const { delivery, handle } of handouts) {
           stream.send({ message: toSdkDelivery(topic, delivery.message, prefix + handle) });
         }
+        // The Python PushConsumer drops a batch that comes without this.
+        if (handouts.length > 0) stream.send({ deliveryTimestamp: fromMs(this.environment.clock.nowMs()) });
       })
-      .catch((error: unknown) => stream.send({ status: statusOf(error, this.logger) }))
+      .catch((error: unknown) => stream.send({ status: statusOf(error, this.environment.logger) }))
       .then(() => stream.end());
     return { onClose: closed.resolve };
   }
@@ -136,7 +138,7 @@ export class Consuming {
     return settlement.then(
       () => OK,
       (error: unknown) => {
-        const status = statusOf(error, this.logger);
+        const status = statusOf(error, this.environment.logger);
         const hopeless = error instanceof HoldMQError && !error.retryable && error.code !== 'PERMISSION_DENIED';
         return hopeless ? { ...status, code: 'INVALID_RECEIPT_HANDLE' } : status;
       },
