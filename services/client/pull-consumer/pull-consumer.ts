@@ -223,8 +223,8 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
     let reported = false;
     stream = new ConsumeStream(this.#cluster, broker, this.#services.settings.consumerTimeoutMillisWhenSuspend, {
       onHeard: () => (reported = false),
-      onClose: (err) => {
-        if (!reported) this.#cluster.environment.logger.warn({ err, broker }, 'Lost a broker; its queues wait for it.');
+      onClose: ({ code, message }) => {
+        if (!reported) this.#cluster.environment.logger.warn({ broker, code }, `Waiting for a broker. ${message}`);
         reported = true;
       },
     });
