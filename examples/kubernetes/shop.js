@@ -5,7 +5,11 @@ const { promisify } = require('node:util');
 const grpc = require('@grpc/grpc-js');
 const { loadSync } = require('@grpc/proto-loader');
 
-const protos = loadSync('holdmq/v1/sidecar.proto', { includeDirs: ['/opt/holdmq/proto'], longs: Number, defaults: true });
+const protos = loadSync('holdmq/v1/sidecar.proto', {
+  includeDirs: ['/opt/holdmq/proto'],
+  longs: Number,
+  defaults: true,
+});
 const { SidecarService } = grpc.loadPackageDefinition(protos).holdmq.v1;
 const sidecar = new SidecarService('127.0.0.1:8081', grpc.credentials.createInsecure());
 const publish = promisify(sidecar.publish.bind(sidecar));
@@ -18,7 +22,10 @@ async function placeOrders(orderKey) {
   const customer = orderKey || randomUUID();
   for (let number = 1; !stopping; number++) {
     const order = { customer, number };
-    const error = await publish({ topic: 'orders', messages: [{ orderKey, body: Buffer.from(JSON.stringify(order)) }] }).then(
+    const error = await publish({
+      topic: 'orders',
+      messages: [{ orderKey, body: Buffer.from(JSON.stringify(order)) }],
+    }).then(
       ({ results }) => results[0].error?.problem,
       ({ message }) => message,
     );

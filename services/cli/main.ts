@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import type { Command } from 'commander';
 import { addBrokerAdminCommands } from './commands/broker-admin';
 import { addBrokerCommand } from './commands/broker-service';
+import { addChartCommand } from './commands/chart';
 import { addClusterCommands } from './commands/cluster';
 import { addConsoleCommand } from './commands/console';
 import { addConsumeCommands } from './commands/consume';
@@ -40,6 +41,7 @@ const COMMANDS: ((program: Command) => void)[] = [
   addBrokerAdminCommands,
   addSidecarCommand,
   addConsoleCommand,
+  addChartCommand,
 ];
 
 const manifest = readFileSync(join(__dirname, '..', '..', 'package.json'), 'utf8');

@@ -30,7 +30,9 @@ export async function checkNoneStranded(admin: Admin, plan: Plan): Promise<void>
   const kept = brokerNames(plan);
   const isOurs = (name: string): boolean => name.replace(/-\d+$/, '') === plan.brokers.name;
   const { brokers } = await admin.status();
-  const names = brokers.filter(({ name, state }) => isOurs(name) && !kept.includes(name) && state !== 'retired').map(({ name }) => name);
+  const names = brokers
+    .filter(({ name, state }) => isOurs(name) && !kept.includes(name) && state !== 'retired')
+    .map(({ name }) => name);
   if (names.length === 0) return;
   throw new HoldMQError(
     'CONFLICT',

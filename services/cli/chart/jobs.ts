@@ -33,7 +33,8 @@ export async function runChartJob(job: ChartJob, plan: Plan, connection: Connect
     if (shrinks) await withAdmin((admin) => checkNoneStranded(admin, plan));
     return keeper.createMissing(plan);
   }
-  const passwordOf = (user: string): string => readSecretFile('password', join(dirname(connection.passwordFile!), user));
+  const passwordOf = (user: string): string =>
+    readSecretFile('password', join(dirname(connection.passwordFile!), user));
   await keeper.handOut(plan, passwordOf, `${readSecretFile('TLS authority', connection.tlsCa!)}\n`);
   await withAdmin(async (admin) => {
     await applyDeclarations(admin, plan, environment);

@@ -10,7 +10,12 @@ const TIMEOUT_MS = 60_000;
 const SEND_PERIOD_MS = 100;
 
 /** Sends until a message has come back from each active broker. */
-async function exchange(name: string, awaited: Set<string>, connection: ConnectionOptions, environment: Environment): Promise<void> {
+async function exchange(
+  name: string,
+  awaited: Set<string>,
+  connection: ConnectionOptions,
+  environment: Environment,
+): Promise<void> {
   const { clock, logger } = environment;
   const producer = new Producer(connection);
   const consumer = new PushConsumer({ ...connection, group: name }).subscribe(name);

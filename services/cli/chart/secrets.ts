@@ -24,7 +24,9 @@ export class SecretKeeper {
     const newPassword = (): string => random.id() + random.id();
     if (passwords) {
       await this.#complete(namespace, passwords.secret, (held) =>
-        Object.fromEntries(passwords.users.filter((user) => !Object.hasOwn(held, user)).map((user) => [user, newPassword()])),
+        Object.fromEntries(
+          passwords.users.filter((user) => !Object.hasOwn(held, user)).map((user) => [user, newPassword()]),
+        ),
       );
     }
     if (tls) {
@@ -49,7 +51,9 @@ export class SecretKeeper {
   async handOut({ credentials }: Plan, passwordOf: (user: string) => string, authority: string): Promise<void> {
     for (const { namespace, secret, user } of credentials) {
       const wanted = Object.entries({ user, password: passwordOf(user), 'ca.crt': authority });
-      await this.#complete(namespace, secret, (held) => Object.fromEntries(wanted.filter(([key, value]) => held[key] !== value)));
+      await this.#complete(namespace, secret, (held) =>
+        Object.fromEntries(wanted.filter(([key, value]) => held[key] !== value)),
+      );
     }
   }
 
