@@ -14,6 +14,7 @@ export default defineConfig(
       '@typescript-eslint/no-unused-vars': ['error', { varsIgnorePattern: '^_' }],
     },
   },
+  { files: ['**/*.js'], rules: { '@typescript-eslint/no-require-imports': 'off' } },
   {
     files: ['services/**/*.{ts,tsx}'],
     extends: [tseslint.configs.recommendedTypeChecked],
