@@ -3,6 +3,7 @@ import { HoldMQError, messageOf } from '../../protocol/errors';
 import { formatAddress } from '../../runtime/address';
 import { backoffMs } from '../../runtime/backoff';
 import type { Timer } from '../../runtime/clock';
+import { deferred } from '../../runtime/deferred';
 import type { Environment } from '../../runtime/environment';
 import { EXCHANGE_SCRIPT } from './redis-script';
 import { parseRedisUrl, type RedisAddress } from './redis-url';
@@ -24,6 +25,8 @@ export class RedisRegistry implements Registry {
   readonly #hints: Redis;
   readonly #probe: Timer;
   readonly #listeners: ((cursor: string) => void)[] = [];
+  /** So that a start with a healthy Redis reports no failure. */
+  readonly #firstTry = deferred();
   #lastFailure = 'it is still connecting';
 
   constructor(
@@ -34,6 +37,7 @@ export class RedisRegistry implements Registry {
     this.#key = `holdmq:registry:${this.#address.db}`;
     const announce = (cursor: string): void => this.#listeners.forEach((listener) => listener(cursor));
     this.#commands = this.#connect().on('ready', () => announce('')) as ScriptedRedis;
+    for (const outcome of ['ready', 'close', 'error']) this.#commands.once(outcome, this.#firstTry.resolve);
     this.#commands.defineCommand('exchange', { numberOfKeys: 1, lua: EXCHANGE_SCRIPT });
 
     // Subscribing again and again is harmless, and notices a connection that has died in silence.
@@ -44,6 +48,7 @@ export class RedisRegistry implements Registry {
   }
 
   async exchange(cursor: string, changes: Entries): Promise<Exchange> {
+    await this.#firstTry.promise;
     if (this.#commands.status !== 'ready') throw this.#unavailable(this.#lastFailure);
     const flat = JSON.stringify([...changes].flatMap(([key, value]) => [key, value ?? '']));
     const [epoch, ageMs, reached, outcome, ...pairs] = await this.#commands
