@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { NAMESRV_SERVICE } from '../../services/protocol/services';
 import { Channel } from '../../services/runtime/rpc/channel';
-import { ClientSecurity } from '../../services/runtime/security/client-security';
+import { ClientSecurity, type ClientSecurityOptions } from '../../services/runtime/security/client-security';
 import { testEnvironment } from './environment';
 import { runHoldmq, ServiceProcess, type SpawnOptions } from './processes';
 
@@ -30,6 +30,8 @@ export class TestCluster {
   readonly namesrvs: ServiceProcess[] = [];
   readonly brokers: ServiceProcess[] = [];
   readonly sidecars: ServiceProcess[] = [];
+  /** The library's options for signing in with every right. */
+  signIn: ClientSecurityOptions = {};
   readonly #channels: Channel[] = [];
   #topics = 0;
 
@@ -55,8 +57,13 @@ export class TestCluster {
     runHoldmq(args, { ...options, env: { HOLDMQ_NAMESRV: this.namesrv, ...options.env } });
 
   /** A plain gRPC channel, closed with the cluster. */
-  channel(address: string) {
-    const peer = { name: 'the server', addresses: address.split(','), remedy: '', security: new ClientSecurity({}) };
+  channel(address: string, signIn = this.signIn) {
+    const peer = {
+      name: 'the server',
+      addresses: address.split(','),
+      remedy: '',
+      security: new ClientSecurity(signIn),
+    };
     this.#channels.push(new Channel(peer, testEnvironment()));
     return this.#channels.at(-1)!;
   }
@@ -79,8 +86,13 @@ export class TestCluster {
     rmSync(this.directory, { recursive: true, force: true });
   }
 
+  /** What every service is started with. */
+  protected spawnOptions = (): SpawnOptions => ({});
+
   async #add(list: ServiceProcess[], args: string[], options?: SpawnOptions) {
-    const service = new ServiceProcess(args, this.host, options);
+    const common = this.spawnOptions();
+    const env = { ...common.env, ...options?.env };
+    const service = new ServiceProcess(args, this.host, { ...common, ...options, env });
     list.push(service);
     return (await service.start()).ready();
   }

@@ -1,6 +1,8 @@
 import { spawn, type ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import http from 'node:http';
+import https from 'node:https';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { eventually } from './eventually';
@@ -15,6 +17,8 @@ export interface SpawnOptions {
   cwd?: string;
   /** A command that runs the rest, such as `['prlimit', '--nofile=1024']`. */
   through?: string[];
+  /** For a service with TLS: the authority that signed its certificate, in PEM. */
+  trust?: string;
 }
 
 /** Starts `holdmq`, free of any settings in the test's own environment. */
@@ -83,11 +87,20 @@ export class ServiceProcess {
 
   async ready() {
     await eventually(async () => {
-      const response = await fetch(`http://${this.http}/readyz`);
-      const reason = await response.text();
-      if (!response.ok) throw new Error(`holdmq ${this.args[0]} is not ready: ${reason}`);
+      const { status, text } = await this.get('/readyz');
+      if (status !== 200) throw new Error(`holdmq ${this.args[0]} is not ready: ${text}`);
     });
     return this;
+  }
+
+  /** A request to its HTTP port, which speaks TLS if it was given a certificate. `auth` is `user:password`. */
+  async get(path: string, auth?: string) {
+    const ca = this.options.trust;
+    const request = ca
+      ? https.get(`https://${this.http}${path}`, { ca, auth, agent: false })
+      : http.get(`http://${this.http}${path}`, { auth, agent: false });
+    const [response] = await once(request, 'response');
+    return { status: response.statusCode as number, text: Buffer.concat(await response.toArray()).toString() };
   }
 
   /** SIGTERM. Resolves with the exit code. */
@@ -98,7 +111,7 @@ export class ServiceProcess {
 
   /** The sum of the series of that Prometheus name which have those labels; undefined if there is none. */
   async metric(name: string, labels: Record<string, string> = {}) {
-    const text = await (await fetch(`http://${this.http}/metrics`)).text();
+    const { text } = await this.get('/metrics');
     const series = text
       .split('\n')
       .filter((line) => line.startsWith(`${name}{`) || line.startsWith(`${name} `))

@@ -35,9 +35,16 @@ export function readUsers(path: string): User[] {
 
   // The failsafe schema reads every value as text, so a password such as 0123 stays as typed.
   const document = parseDocument(readSecretFile('users file', path), { schema: 'failsafe' });
-  const [syntax] = document.errors;
+  const [syntax] = [...document.errors, ...document.warnings];
   if (syntax) throw invalid(`${syntax.code} on line ${syntax.linePos?.[0].line}`);
-  const parsed = usersFile.safeParse(document.toJS());
+  let content: unknown;
+  try {
+    content = document.toJS();
+  } catch {
+    // The library's error would repeat the value.
+    throw invalid('a value that starts with "*" needs quotes');
+  }
+  const parsed = usersFile.safeParse(content);
   if (!parsed.success) {
     const [issue] = parsed.error.issues;
     const why = issue?.code === 'unrecognized_keys' ? 'has an unknown setting' : `is wrong (${issue?.message})`;
