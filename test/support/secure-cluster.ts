@@ -30,9 +30,9 @@ export class SecureCluster extends TestCluster {
   }
 
   /** Writes a new authority, and a server certificate that it signed. */
-  async replaceAuthority() {
+  async replaceAuthority(hosts = [this.host]) {
     this.#authority = await createAuthority('test authority', Date.now());
-    const { cert, key } = await issueCertificate(this.#authority, [this.host], Date.now());
+    const { cert, key } = await issueCertificate(this.#authority, hosts, Date.now());
     this.write('ca.crt', this.#authority.cert);
     this.write('tls.crt', cert);
     this.write('tls.key', key);

@@ -1,7 +1,9 @@
+import { isIP } from 'node:net';
 import { Client, connectivityState, status, type ClientDuplexStream, type StatusObject } from '@grpc/grpc-js';
 import type { MethodDefinition } from '@grpc/proto-loader';
 import { HoldMQError } from '../../protocol/errors';
 import { LIMITS, MIB } from '../../protocol/limits';
+import { parseAddress } from '../address';
 import { backoffMs } from '../backoff';
 import { sleep, type Timer } from '../clock';
 import type { Environment } from '../environment';
@@ -134,7 +136,10 @@ export class Channel {
     const { addresses, security, connectTimeoutMs = DEFAULT_CONNECT_TIMEOUT_MS } = this.peer;
     if (!this.#connection) {
       const address = addresses[this.#next++ % addresses.length]!;
-      this.#connection = { address, client: new Client(`dns:${address}`, security.credentials(), CHANNEL_OPTIONS) };
+      const { host } = parseAddress(address);
+      // TLS allows no IP address as the server's name. The certificate is still checked against `host`.
+      const options = { ...CHANNEL_OPTIONS, ...(isIP(host) && { 'grpc.ssl_target_name_override': 'holdmq' }) };
+      this.#connection = { address, client: new Client(`dns:${address}`, security.credentials(host), options) };
     }
     const connection = this.#connection;
     if (!isReady(connection) && !connection.deadline) {

@@ -1,3 +1,4 @@
+import { checkServerIdentity } from 'node:tls';
 import { credentials, Metadata, type ChannelCredentials } from '@grpc/grpc-js';
 import { HoldMQError } from '../../protocol/errors';
 import { readSecretFile } from './secret-file';
@@ -25,13 +26,17 @@ export class ClientSecurity {
     }
     // A wrong path is reported now, not at the first call.
     this.headers();
-    this.credentials();
+    this.credentials('');
   }
 
-  credentials(): ChannelCredentials {
+  /** For a connection to this host, which its certificate must name. */
+  credentials(host: string): ChannelCredentials {
     const { user, tlsCa, tls = Boolean(user || tlsCa) } = this.#options;
     if (!tls) return credentials.createInsecure();
-    return credentials.createSsl(tlsCa ? Buffer.from(readSecretFile('TLS authority', tlsCa)) : null);
+    const authority = tlsCa ? Buffer.from(readSecretFile('TLS authority', tlsCa)) : null;
+    return credentials.createSsl(authority, null, null, {
+      checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
+    });
   }
 
   headers(): Metadata {

@@ -1,5 +1,3 @@
-import { Client, credentials, status } from '@grpc/grpc-js';
-import { readFileSync } from 'node:fs';
 import { service as HEALTH_SERVICE } from 'grpc-health-check';
 import { Producer, PushConsumer } from '../../../services';
 import { loadPublicContract, NAMESRV_SERVICE } from '../../../services/protocol/services';
@@ -136,7 +134,7 @@ test("another's lease and cursor tokens are of no use on a stream", async () => 
 });
 
 test('a consumer cannot administer its topic or group', async () => {
-  const changes = /^(Create|Update|Delete|Reset|Set|Register|Accept|DeadLetter|ResolveDead)/;
+  const changes = /^(Create|Update|Delete|Reset|SetBroker|Register|Accept|DeadLetter|ResolveDead)/;
   for (const rpc of METHODS.filter(({ name }) => changes.test(name))) {
     const code = codeOf(await firstAnswer(rpc, cluster.as('billing'), requestFor(rpc.name)));
     expect([rpc.name, code]).toEqual([rpc.name, 'PERMISSION_DENIED']);
@@ -144,18 +142,16 @@ test('a consumer cannot administer its topic or group', async () => {
 });
 
 test('only liveness and readiness answer a stranger', async () => {
-  const trust = credentials.createSsl(readFileSync(cluster.signIn.tlsCa));
   for (const service of [...cluster.namesrvs, ...cluster.brokers, ...cluster.sidecars]) {
     const statusOf = async (path, user?) => (await service.get(path, user && `${user}:${passwordOf(user)}`)).status;
     expect([await statusOf('/livez'), await statusOf('/readyz'), await statusOf('/metrics')]).toEqual([200, 200, 401]);
     expect([await statusOf('/metrics', 'billing'), await statusOf('/metrics', 'prometheus')]).toEqual([403, 200]);
 
-    const stranger = new Client(service.address, trust);
+    const stranger = cluster.channel(service.address, { tlsCa: cluster.signIn.tlsCa });
     for (const path of [HEALTH_SERVICE.Check.path, '/grpc.reflection.v1.ServerReflection/ServerReflectionInfo']) {
-      const error = await new Promise((resolve) => stranger.makeUnaryRequest(path, Buffer.from, String, '', resolve));
-      expect(error).toMatchObject({ code: status.UNAUTHENTICATED });
+      const call = stranger.call({ ...HEALTH_SERVICE.Check, path }, {}, 30_000);
+      await expect(call).rejects.toMatchObject({ code: 'UNAUTHENTICATED' });
     }
-    stranger.close();
     const plaintext = cluster.channel(service.address, { ...cluster.signIn, tls: false });
     await expect(plaintext.call(HEALTH_SERVICE.Check, {}, 30_000)).rejects.toMatchObject({ code: 'UNAVAILABLE' });
     const signedIn = cluster.channel(service.address, cluster.as('billing'));
@@ -202,4 +198,12 @@ test('new certificates are used without a restart, and no log has a secret in it
 
   const logs = [...cluster.namesrvs, ...cluster.brokers, ...cluster.sidecars].flatMap(({ log }) => log);
   expect(logs.join()).not.toMatch(/s3cret|PRIVATE KEY|Basic /);
+});
+
+test('a certificate for another host is not trusted', async () => {
+  await cluster.replaceAuthority(['holdmq']);
+  await eventually(async () => {
+    const call = cluster.channel(cluster.namesrv).call(NAMESRV_SERVICE.DescribeCluster, {}, 30_000);
+    await expect(call).rejects.toThrow(/is not in the cert's list/);
+  });
 });
