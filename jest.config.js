@@ -6,7 +6,7 @@ const project = (name) => ({
 });
 
 module.exports = {
-  projects: ['unit', 'integration', 'e2e', 'interop', 'faults', 'helm', 'browser'].map(project),
+  projects: ['unit', 'integration', 'e2e', 'interop', 'faults', 'helm', 'package', 'browser'].map(project),
   // Only a bound on hangs: no test measures speed.
   testTimeout: 120_000,
   // Integration tests mostly wait for other processes, so a worker for each core is not too many.
