@@ -6,7 +6,7 @@ import type { ServerStream, StreamListener } from '../runtime/rpc/handlers';
 import type { Attachment } from './attachment';
 import type { Taker } from './feed';
 import { sidecarStopping } from './feeds';
-import { LONGEST_HANDLE_CHARACTERS } from './receipt-handle';
+import { groupByLease, LONGEST_HANDLE_CHARACTERS } from './receipt-handle';
 import type { SidecarCore } from './sidecar-core';
 import { deliveryToWire, errorToWire, setbackFromWire } from './wire-shapes';
 
@@ -15,6 +15,13 @@ const FRAME_BYTES = MIB;
 const ITEMS_PER_FRAME = 1024;
 /** Past this many settlements that wait for a broker, or aborts that wait for the application, it is not listened to. */
 const MAX_BACKLOG = 4096;
+
+const closedAtOnce = (): HoldMQError =>
+  new HoldMQError(
+    'CLOSED',
+    'The application closed its side of the stream, which leaves the group, before any message came.',
+    'To get messages, keep it open (with grpcurl, use -d @), or call Receive.',
+  );
 
 /** One `Subscribe` call: deliveries go down as credit allows, and settlements come up. */
 export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker {
@@ -25,6 +32,7 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
   /** A change that the application has yet to be told of. */
   #news: { readonly waiting: HoldMQError | undefined } | undefined;
   readonly #settling = new Set<Promise<void>>();
+  #delivered = false;
   #scheduled = false;
   #paused = false;
   #stopping = false;
@@ -44,6 +52,7 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
     const maxMessages = Math.min(ITEMS_PER_FRAME, this.#credit - attachment.unsettled);
     const handouts = attachment.take({ maxMessages, maxBytes: FRAME_BYTES, timeoutMs: this.#timeoutMs });
     if (handouts.length === 0) return false;
+    this.#delivered = true;
     // A message that returns with the handle that it had must not overtake its abort.
     this.#sendAborts();
     this.stream.send({ deliveries: handouts.map(deliveryToWire) });
@@ -56,19 +65,22 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
     const attachment = (this.#attachment ??= this.#attach(frame));
     this.#credit = frame.credit ?? this.#credit;
     if (frame.credit !== undefined || !attachment.taking) attachment.setTaking(this.#credit > 0);
-    for (const handle of core.ackOwn(attachment, frame.acks)) this.#settle(handle, core.ack(caller, [handle]));
+    const others = core.ackOwn(attachment, frame.acks);
+    for (const handles of groupByLease(others)) this.#settle(handles, core.ack(caller, handles));
     for (const nack of frame.nacks) {
-      this.#settle(nack.receiptHandle, core.nack(caller, nack.receiptHandle, setbackFromWire(nack)));
+      this.#settle([nack.receiptHandle], core.nack(caller, nack.receiptHandle, setbackFromWire(nack)));
     }
     for (const { receiptHandle, timeoutMs } of frame.extensions) {
-      this.#settle(receiptHandle, core.extend(caller, receiptHandle, timeoutMs || this.#timeoutMs));
+      this.#settle([receiptHandle], core.extend(caller, receiptHandle, timeoutMs || this.#timeoutMs));
     }
     this.#advance();
   }
 
   onHalfClose(): void {
-    if (this.#attachment) this.#finish();
-    else this.#attach(undefined);
+    if (!this.#attachment) this.#attach(undefined);
+    // A tool that sends one frame and closes its side would otherwise see a stream end for no reason.
+    if (!this.#delivered && this.#credit > 0) this.stream.send({ waiting: errorToWire(closedAtOnce()) });
+    this.#finish();
   }
 
   onDrain(): void {
@@ -99,13 +111,15 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
     });
     const { engine, started } = attachment.feed;
     if (engine.waiting) this.#tell(engine.waiting);
-    started.catch((error: unknown) => this.#stopping || this.stream.end(error));
+    started.catch((error: unknown) => this.#stopping || this.#over || this.stream.end(error));
     return attachment;
   }
 
-  #settle(handle: string, work: Promise<void>): void {
+  #settle(handles: readonly string[], work: Promise<void>): void {
     const settling = work
-      .catch((thrown: unknown) => this.#abort(handle.slice(0, LONGEST_HANDLE_CHARACTERS), asHoldMQError(thrown)))
+      .catch((thrown: unknown) => {
+        for (const handle of handles) this.#abort(handle.slice(0, LONGEST_HANDLE_CHARACTERS), asHoldMQError(thrown));
+      })
       .finally(() => {
         this.#settling.delete(settling);
         this.#advanceSoon();

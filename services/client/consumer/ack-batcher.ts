@@ -74,13 +74,18 @@ export class AckBatcher {
 
   #send(batch: Batch): void {
     this.stream.ack({ cursorToken: this.cursorToken, ranges: toRanges(batch.offsets) }, (answer) => {
-      if (answer instanceof HoldMQError && answer.retryable) return this.#sendAgain(batch);
+      if (answer instanceof HoldMQError && this.#mayPass(answer)) return this.#sendAgain(batch);
       if (answer instanceof HoldMQError) {
         this.listener.onRefused(answer);
         batch.confirmed?.reject(answer);
       } else batch.confirmed?.resolve();
       this.#sendNext();
     });
+  }
+
+  /** Whatever ended a stream, such as a password that is being replaced, is no verdict on the acks. */
+  #mayPass({ retryable, code }: HoldMQError): boolean {
+    return retryable || (!this.stream.open && code !== 'CLOSED');
   }
 
   #sendAgain(batch: Batch): void {

@@ -8,7 +8,7 @@ import { finishesWithin, type Clock, type Timer } from '../../runtime/clock';
 import { deferred } from '../../runtime/deferred';
 import type { Cluster } from '../cluster/cluster';
 import type { AckBatcher } from './ack-batcher';
-import { BrokerLink } from './broker-link';
+import { BrokerLinks } from './broker-links';
 import { BufferBudget } from './buffer-budget';
 import { resolveConsumerSettings, type ConsumerOptions, type ConsumerSettings } from './consumer-settings';
 import type { Delivery, Demand } from './delivery';
@@ -38,7 +38,7 @@ export interface EngineListener {
 export class ConsumerEngine {
   readonly settings: ConsumerSettings;
   readonly memberId: string;
-  /** Why a topic delivers nothing for now: a pause, another filter in force, a namesrv that is not up yet. */
+  /** Why a topic delivers nothing for now: a pause, another filter in force, brokers that are away. */
   waiting: HoldMQError | undefined;
   readonly #clock: Clock;
   readonly #host: SubscriptionHost;
@@ -46,7 +46,7 @@ export class ConsumerEngine {
   readonly #warnings: Warnings;
   readonly #filters = new Map<string, Filter>();
   readonly #topics = new Map<string, TopicSubscription>();
-  readonly #links = new Map<string, BrokerLink>();
+  readonly #links: BrokerLinks;
   readonly #pendingAcks = new Set<AckBatcher>();
   readonly #joined = deferred();
   readonly #drained = deferred();
@@ -72,14 +72,16 @@ export class ConsumerEngine {
     this.#clock = environment.clock;
     this.#ready = new ReadyQueues(environment.clock, () => listener.onReady());
     this.#warnings = new Warnings(settings.group, environment, (error) => listener.onWarning?.(error));
+    const warn = (error: HoldMQError): void => this.#warnings.warn(error);
+    this.#links = new BrokerLinks(cluster, settings.consumerTimeoutMillisWhenSuspend, warn);
     this.#joined.promise.catch(() => undefined);
     this.#host = {
       cluster,
       settings,
       memberId: this.memberId,
       budget: new BufferBudget(settings.bufferBytes, settings.bufferBytesPerQueue, () => this.#turnOver()),
-      link: (broker) => this.#link(broker),
-      warn: (error) => this.#warnings.warn(error),
+      links: this.#links,
+      warn,
       onGroup: (group) => this.#learn(group),
       onChange: () => this.#changed(),
       onReady: (queue) => this.#ready.add(queue),
@@ -160,10 +162,10 @@ export class ConsumerEngine {
     this.#reconcile();
     await finishesWithin(this.#clock, this.settings.drainTimeoutMs + COMMIT_GRACE_MS, this.#drained.promise);
     const unconfirmed = [...this.#pendingAcks].reduce((sum, acks) => sum + acks.unconfirmed, 0);
-    const trouble = [...this.#links.values()].find((link) => link.trouble)?.trouble;
+    const { trouble } = this.#links;
     this.#heartbeat?.cancel();
     for (const topic of this.#topics.values()) topic.stop();
-    for (const link of this.#links.values()) link.close();
+    this.#links.close();
     await this.#membership?.leave();
     if (unconfirmed === 0) return;
     const problem = `${unconfirmed} acks were not confirmed before the consumer closed. ${trouble?.problem ?? ''}`;
@@ -225,7 +227,7 @@ export class ConsumerEngine {
 
   #setWaiting(topicTrouble: HoldMQError | undefined): void {
     const joined = this.#membership?.members && [...this.#topics.values()].every(({ enrolled }) => enrolled);
-    const reason = topicTrouble ?? (joined ? undefined : this.#membershipError);
+    const reason = topicTrouble ?? (joined ? this.#links.outage : this.#membershipError);
     if (this.#phase === 'starting' && joined) {
       this.#phase = 'running';
       this.#joined.resolve();
@@ -258,19 +260,8 @@ export class ConsumerEngine {
     this.#membership?.speak();
     const topics = [...this.#topics.values()];
     for (const topic of topics) topic.metrics.report(topic.load);
-    for (const [name, link] of this.#links) {
-      const routed = topics.some(({ route }) => route?.brokers.some((broker) => broker.name === name));
-      if (routed && link.trouble && !link.stream.goingAway) this.#warnings.warn(link.trouble);
-      if (!routed && link.tenants.size === 0 && this.#links.delete(name)) link.close();
-    }
-  }
-
-  #link(broker: string): BrokerLink {
-    const timeoutMs = this.settings.consumerTimeoutMillisWhenSuspend;
-    const link =
-      this.#links.get(broker) ?? new BrokerLink(this.cluster, broker, timeoutMs, (error) => this.#warnings.warn(error));
-    this.#links.set(broker, link);
-    return link;
+    this.#links.review(new Set(topics.flatMap(({ route }) => route?.brokers.map(({ name }) => name) ?? [])));
+    this.#changed();
   }
 
   #turnOver(): void {

@@ -5,7 +5,7 @@ import type { Environment } from '../../runtime/environment';
 import type { Cluster } from '../cluster/cluster';
 import type { Route, TopicRoute } from '../cluster/route';
 import type { MessageQueue } from '../received-message';
-import type { BrokerLink } from './broker-link';
+import type { BrokerLinks } from './broker-links';
 import type { BufferBudget } from './buffer-budget';
 import { TopicMetrics, type TopicLoad } from './consumer-metrics';
 import type { ConsumerSettings } from './consumer-settings';
@@ -20,7 +20,7 @@ export interface SubscriptionHost extends Omit<OwnedQueueListener, 'onEnded'> {
   readonly settings: ConsumerSettings;
   readonly budget: BufferBudget;
   readonly memberId: string;
-  link(broker: string): BrokerLink;
+  readonly links: BrokerLinks;
   warn(error: HoldMQError): void;
   onGroup(group: GroupSpec): void;
   /** A route, an enrolment or the set of queues has changed. */
@@ -76,17 +76,17 @@ export class TopicSubscription implements QueueContext {
         this.#enrolmentError = undefined;
         host.onGroup(group);
       },
-      onError: (error) => {
-        this.#enrolmentError = error;
-        host.onChange();
-      },
+      onError: (error) => this.#cannotEnrol(error),
       onRested: () => host.onChange(),
     });
     const onRoute = (route: Route): void => {
       this.route = route;
       host.onChange();
     };
-    const onError = (error: HoldMQError): void => (this.enrolled && error.retryable ? undefined : host.warn(error));
+    const onError = (error: HoldMQError): void => {
+      if (!this.enrolled) this.#cannotEnrol(error);
+      else if (!error.retryable) host.warn(error);
+    };
     this.#stopWatching = cluster.watchRoute(topic, { onRoute, onError }, { firstUse: true });
     this.enrolment.ensure();
   }
@@ -156,6 +156,11 @@ export class TopicSubscription implements QueueContext {
     this.metrics.report(this.load);
   }
 
+  #cannotEnrol(error: HoldMQError): void {
+    this.#enrolmentError = error;
+    this.host.onChange();
+  }
+
   #findShare({ group, members, mode }: GroupView): Share | undefined {
     if (!this.enrolled || !this.route || !group || !members) return undefined;
     const { topic, brokers } = this.route;
@@ -213,6 +218,6 @@ export class TopicSubscription implements QueueContext {
         host.onChange();
       },
     };
-    this.queues.set(name, new OwnedQueue(queue, host.link(queue.broker), listener, this));
+    this.queues.set(name, new OwnedQueue(queue, host.links.to(queue.broker), listener, this));
   }
 }

@@ -51,11 +51,12 @@ scenario('when a broker is killed, handlers are aborted and none starts until it
   const aborted = deferred<HoldMQError>();
   const handler = ({ body }, { signal }) =>
     `${body}` !== '1' || once(signal, 'abort').then(() => aborted.resolve(signal.reason));
-  const { seen, sees } = await clients.consume({ topic, group, handler });
+  const { consumer, seen, sees } = await clients.consume({ topic, group, handler });
   await sees(2);
 
   await broker.kill();
   expect((await aborted.promise).code).toBe('LEASE_LOST');
+  await eventually(() => expect(consumer.waiting?.problem).toContain('broker "broker-0"'));
   expect(seen).toHaveLength(2);
   await broker.start();
   await clients.drained(group);

@@ -408,6 +408,17 @@ describe('an operator', () => {
     expect(bodies(seen)).toEqual([...numbered(3), ...numbered(3)]);
   });
 
+  test('can reset a broadcast group, whose running instances all start again', async () => {
+    const { topic, group } = await clients.topic(1);
+    const join = (instanceName?: string) => clients.consume({ topic, group, broadcast: true, instanceName });
+    const instances = await Promise.all([join('pod-0'), join()]);
+    await clients.send(topic, numbered(3), oneKey);
+    await Promise.all(instances.map(({ sees }) => sees(3)));
+    await clients.admin.groups.reset(await clients.admin.groups.planReset(group, 'earliest'));
+    await Promise.all(instances.map(({ sees }) => sees(6)));
+    for (const { seen } of instances) expect(bodies(seen)).toEqual([...numbered(3), ...numbered(3)]);
+  });
+
   test('can dead-letter a stuck message, which aborts its handler and frees its key', async () => {
     const { topic, group } = await clients.topic(1);
     const [{ messageId }] = await clients.send(topic, ['stuck', 'next'], oneKey);

@@ -207,6 +207,18 @@ describe('Subscribe', () => {
     await clients.sharedBy(interest.group, 2);
   });
 
+  test('after a broken stream, the acks for what the application went on handling count on the next', async () => {
+    const interest = await clients.topic();
+    await app.publish(interest.topic, numbered(10));
+    const broken = app.subscribe({ interest });
+    await broken.gets(10);
+    broken.stream.cancel();
+    const next = remote.subscribe({ interest, credit: 0, acks: handles(broken.deliveries) });
+    next.stream.end();
+    expect([(await next.status).code, next.aborts]).toEqual([status.OK, []]);
+    expect((await clients.admin.groups.progress(interest.group)).lag).toBe(0);
+  });
+
   test('each broadcast stream gets every message', async () => {
     const interest = { ...(await clients.topic()), broadcast: true };
     const apps = [1, 2].map(() => app.subscribe({ interest }, { autoAck: true }));

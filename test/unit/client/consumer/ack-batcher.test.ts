@@ -39,14 +39,14 @@ test('acks of one turn share a request, and later ones wait for its answer', asy
   expect([acks.unconfirmed, listener.onIdle.mock.calls.length]).toEqual([0, 1]);
 });
 
-test('when the stream is lost, every pending ack is put in the next at once', async () => {
+test('when the stream is lost, for whatever reason, every pending ack is put in the next at once', async () => {
   const { acks, sent, stream } = setUp();
   acks.add(0);
   await nextTurn();
   acks.add(1);
   const confirmed = acks.confirmed();
   stream.open = false;
-  sent[0].answer(new HoldMQError('UNAVAILABLE', 'Gone.', ''));
+  sent[0].answer(new HoldMQError('UNAUTHENTICATED', 'The password is wrong.', ''));
   expect(sent[1].ranges).toEqual([0, 2]);
   sent[1].answer({});
   await expect(confirmed).resolves.toBeUndefined();
