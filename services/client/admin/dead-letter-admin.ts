@@ -1,7 +1,7 @@
 import { HoldMQError, quote } from '../../protocol/errors';
 import { deadLetterTopic } from '../../protocol/names';
 import { BROKER_ADMIN_SERVICE } from '../../protocol/services';
-import { sum, type AdminLink, type Gathered } from './admin-link';
+import { sum, unless, type AdminLink, type Gathered } from './admin-link';
 import { listLimit, type MessageAdmin, type MessageList } from './message-admin';
 import { newestFirst, readFirst } from './queue-reader';
 import { parsePlace, type MessagePlace } from './stored-message';
@@ -59,7 +59,11 @@ export class DeadLetterAdmin {
     const given = parsePlace(idOrPlace);
     const places = given ? [given] : await this.#unsettledPlaces(group, idOrPlace, topic);
     for (const { broker, ...place } of places) {
-      await this.link.broker(broker, BROKER_ADMIN_SERVICE.DeadLetterMessage, { group, ...place });
+      const asked = this.link.broker(broker, BROKER_ADMIN_SERVICE.DeadLetterMessage, { group, ...place });
+      // The search found it unsettled, so if its queue is done with it, it has gone on to a retry.
+      if (await unless(given ? [] : ['MESSAGE_NOT_FOUND'], asked)) continue;
+      const problem = `Message ${quote(idOrPlace)} has left its queue to be retried, so it holds nothing back.`;
+      throw new HoldMQError('CONFLICT', problem, 'It becomes a dead letter when its attempts run out.');
     }
     return places;
   }

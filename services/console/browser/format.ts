@@ -19,6 +19,9 @@ export const total = (parts: readonly (number | null)[]): number | null =>
 /** Local time, as 2026-01-31 09:00:00. */
 export const time = (unixMs: number): string => new Date(unixMs).toLocaleString('sv');
 
+/** Ids from one producer differ only at their end. */
+export const shortId = (id: string): string => (id.length > 16 ? `${id.slice(0, 6)}…${id.slice(-8)}` : id);
+
 export const bodyLine = ({ body, bodyBytes }: MessageJson): string => body ?? `binary, ${formatSize(bodyBytes)}`;
 
 /** Colours that tell series and members apart, on a light ground and a dark one. */

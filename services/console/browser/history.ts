@@ -1,6 +1,8 @@
 import type { Overview } from '../overview';
 
 const KEPT_MS = 10 * 60_000;
+/** A rate over less than this is mostly noise. */
+const SHORTEST_STEP_MS = 1000;
 /** Across a longer pause, as when the tab was hidden, nothing is known of the rate. */
 const LONGEST_STEP_MS = 30_000;
 
@@ -19,13 +21,15 @@ export interface Sample {
 /** The cluster now, and as this page has seen it in the last minutes. */
 export interface Live extends Overview {
   readonly history: readonly Sample[];
+  /** What the last sample was taken from. */
+  readonly sampled: Overview;
 }
 
 /** Counters start again with a broker, and lack the share of one that does not answer. */
 const countersOf = ({ brokers }: Overview): string => brokers.map(({ report }) => report?.startedAtMs).join();
 
 function ratesBetween(before: Overview, after: Overview, elapsedMs: number): Sample['rates'] {
-  if (elapsedMs <= 0 || elapsedMs > LONGEST_STEP_MS || countersOf(before) !== countersOf(after)) return undefined;
+  if (elapsedMs > LONGEST_STEP_MS || countersOf(before) !== countersOf(after)) return undefined;
   const earlier = new Map(before.topics.map((topic) => [topic.id, topic]));
   const perSecond = (now: number, then = 0): number => (Math.max(0, now - then) * 1000) / elapsedMs;
   return new Map(
@@ -41,9 +45,11 @@ function ratesBetween(before: Overview, after: Overview, elapsedMs: number): Sam
 
 export function advance(before: Live | undefined, overview: Overview, atMs: number): Live {
   const history = before?.history.filter((sample) => atMs - sample.atMs < KEPT_MS) ?? [];
-  const rates = before && ratesBetween(before, overview, atMs - (history.at(-1)?.atMs ?? -Infinity));
+  const elapsedMs = atMs - (history.at(-1)?.atMs ?? -Infinity);
+  if (before && elapsedMs < SHORTEST_STEP_MS) return { ...before, ...overview };
+  const rates = before && ratesBetween(before.sampled, overview, elapsedMs);
   const lags = new Map(overview.groups.map(({ name, lag }) => [name, lag]));
-  return { ...overview, history: [...history, { atMs, rates, lags }] };
+  return { ...overview, sampled: overview, history: [...history, { atMs, rates, lags }] };
 }
 
 /** Of one topic, or of all. */

@@ -3,7 +3,7 @@ import { useState } from 'preact/hooks';
 import type { MessageJson } from '../../../client/admin/stored-message';
 import { deadLetterTopic } from '../../../protocol/names';
 import { call } from '../api';
-import { count, number, time } from '../format';
+import { count, number, shortId, time } from '../format';
 import { Dialog } from '../parts/dialog';
 import { MessageDrawer } from '../parts/message-drawer';
 import { Failure, Gaps, Success } from '../parts/notices';
@@ -30,8 +30,8 @@ const columns = (group: string, actions: (messageIds: string[]) => VNode): Colum
   {
     title: 'Id',
     cell: ({ messageId: id }) => (
-      <a class="mono label" href={linkTo('dead-letters', { group, id })}>
-        {id}
+      <a class="mono" href={linkTo('dead-letters', { group, id })} title={id}>
+        {shortId(id)}
       </a>
     ),
   },

@@ -2,7 +2,7 @@ import type { VNode } from 'preact';
 import type { MessageJson } from '../../../client/admin/stored-message';
 import type { ShownMessages } from '../../operations';
 import { call } from '../api';
-import { bodyLine, count, time } from '../format';
+import { bodyLine, count, shortId, time } from '../format';
 import { Choice, Field, Form } from '../parts/form';
 import { MessageDrawer, StatePill } from '../parts/message-drawer';
 import { Failure, Gaps } from '../parts/notices';
@@ -29,8 +29,8 @@ function columns(search: Route['params']): Column<MessageJson>[] {
     {
       title: 'Id',
       cell: (message) => (
-        <a class="mono label" href={link(message)}>
-          {message.messageId}
+        <a class="mono" href={link(message)} title={message.messageId}>
+          {shortId(message.messageId)}
         </a>
       ),
     },

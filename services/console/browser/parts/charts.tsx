@@ -63,7 +63,7 @@ function plotOptions(series: readonly Series[], width: number): uPlot.Options {
 function Chart({ history, series }: { readonly history: readonly Sample[]; readonly series: Series[] }): VNode {
   const element = useRef<HTMLDivElement>(null);
   const plot = useRef<uPlot | undefined>(undefined);
-  const labels = series.map(({ label }) => label).join();
+  const labels = series.map(({ label, colour }) => label + colour).join();
   useEffect(() => {
     const parent = element.current!;
     const made = new uPlot(plotOptions(series, parent.clientWidth), undefined, parent);
@@ -103,9 +103,9 @@ export function LagChart({ live, groups }: { readonly live: Live; readonly group
   const charted = peaks.toSorted((a, b) => b.peak - a.peak).slice(0, CHARTED_GROUPS);
   const series = peaks
     .filter((group) => charted.includes(group))
-    .map(({ name }, index): Series => ({
+    .map(({ name }): Series => ({
       label: name,
-      colour: colourAt(index + 2),
+      colour: colourAt(2 + live.groups.findIndex((group) => group.name === name)),
       value: ({ lags }) => lags.get(name) ?? null,
     }));
   return (

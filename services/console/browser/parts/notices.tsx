@@ -3,6 +3,7 @@ import type { Unreachable } from '../../../client/admin/admin-link';
 import type { ErrorFields } from '../../../protocol/errors';
 import { call } from '../api';
 import { useQuery } from '../requests';
+import { linkTo } from '../route';
 
 const FINDINGS_PERIOD_MS = 10_000;
 
@@ -39,12 +40,15 @@ export function Findings({ group }: { readonly group?: string }): VNode {
   if (data.length === 0) return <Failure error={error} />;
   return (
     <ul class="card findings" aria-label="Needs attention">
-      {data.map(({ cause, problem, remedy }) => (
+      {data.map(({ cause, problem, remedy, group: concerned }) => (
         <li>
           <span class="pill warn">{cause.replaceAll('-', ' ')}</span>
           <p>
             {problem} <span class="muted">{remedy}</span>
           </p>
+          {concerned && (cause === 'dead-letters' || concerned !== group) && (
+            <a href={linkTo(cause === 'dead-letters' ? cause : 'groups', { group: concerned })}>Open</a>
+          )}
         </li>
       ))}
     </ul>
