@@ -1,0 +1,34 @@
+import { advance, rateOf } from '../../../services/console/browser/history';
+
+const overview = (messagesIn, { startedAtMs = 1, reachable = true, lag = 5 } = {}) => ({
+  brokers: [{ report: { startedAtMs: 1 } }, { report: reachable ? { startedAtMs } : null }],
+  topics: [{ id: 'id', name: 'orders', messagesIn, messagesOut: 0 }],
+  groups: [{ name: 'billing', lag: reachable ? lag : null }],
+});
+
+function historyOf(...steps) {
+  return steps.reduce((live, [atMs, seen]) => advance(live, seen, atMs), undefined).history;
+}
+
+test('a broker that goes or restarts leaves a gap in the charts, not a spike or a zero', () => {
+  const history = historyOf(
+    [0, overview(1000)],
+    [2000, overview(1200)],
+    [4000, overview(600, { reachable: false })],
+    [6000, overview(1600)],
+    [8000, overview(900, { startedAtMs: 7000 })],
+    [10_000, overview(1000, { startedAtMs: 7000 })],
+  );
+  expect(history.map((sample) => rateOf(sample, 'in'))).toEqual([null, 100, null, null, null, 50]);
+  expect(history.map(({ lags }) => lags.get('billing'))).toEqual([5, 5, null, 5, 5, 5]);
+});
+
+test('a refresh right after another adds no sample, and its messages count towards the next', () => {
+  const history = historyOf([0, overview(0)], [50, overview(40)], [2000, overview(200)]);
+  expect(history.map((sample) => rateOf(sample, 'in'))).toEqual([null, 100]);
+});
+
+test('only the last ten minutes are kept', () => {
+  const history = historyOf(...Array.from({ length: 400 }, (_, step) => [step * 2000, overview(step)]));
+  expect(history).toHaveLength(300);
+});

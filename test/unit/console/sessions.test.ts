@@ -1,0 +1,48 @@
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { Sessions } from '../../../services/console/sessions';
+import { ServerSecurity } from '../../../services/runtime/security/server-security';
+import { testEnvironment } from '../../support/environment';
+import { FakeClock } from '../../support/fake-clock';
+
+const MINUTE = 60_000;
+const directory = mkdtempSync(join(tmpdir(), 'holdmq-'));
+afterAll(() => rmSync(directory, { recursive: true }));
+
+function setUp() {
+  const users = join(directory, 'users.yaml');
+  writeFileSync(users, 'users: [{ name: ana, password: a }, { name: bo, password: b }]');
+  const clock = new FakeClock();
+  // On a clock of its own, so that hours can pass without the file being read again for each of them.
+  const security = new ServerSecurity({ users }, testEnvironment({ clock: new FakeClock() }));
+  return { clock, sessions: new Sessions(security, { namesrv: '127.0.0.1:1' }, testEnvironment({ clock })) };
+}
+
+test('a session ends after an idle hour, and after twelve hours in any case', () => {
+  const { clock, sessions } = setUp();
+  const [idle, busy] = [sessions.signIn('ana', 'a', 'here'), sessions.signIn('ana', 'a', 'here')];
+  for (let minutes = 30; minutes < 12 * 60; minutes += 30) {
+    clock.advance(30 * MINUTE);
+    expect(sessions.workspace(busy)?.caller.name).toBe('ana');
+    if (minutes === 60) expect(sessions.workspace(idle)).toBeUndefined();
+  }
+  clock.advance(30 * MINUTE);
+  expect(sessions.workspace(busy)).toBeUndefined();
+});
+
+test("signing in again and again ends only the user's own oldest sessions", () => {
+  const { sessions } = setUp();
+  const other = sessions.signIn('bo', 'b', 'here');
+  const own = Array.from({ length: 17 }, () => sessions.signIn('ana', 'a', 'here'));
+  expect([other, own[0], own[1]].map((token) => sessions.workspace(token) !== undefined)).toEqual([true, false, true]);
+});
+
+test('ten wrong passwords stop that address for a minute, and lock nobody else out', () => {
+  const { clock, sessions } = setUp();
+  for (let guess = 0; guess < 10; guess++) expect(() => sessions.signIn('ana', `${guess}`, 'there')).toThrow('wrong');
+  expect(() => sessions.signIn('ana', 'a', 'there')).toThrow('Too many');
+  expect(sessions.signIn('ana', 'a', 'here')).toHaveLength(40);
+  clock.advance(MINUTE);
+  expect(sessions.signIn('ana', 'a', 'there')).toHaveLength(40);
+});
