@@ -54,7 +54,7 @@ function chart({ samples, machine, runs, seconds }: Results, workloads: string[]
   }
   const method = `Bars are medians of ${runs} × ${seconds} s, and lines span the runs. ${machine}.`;
   return [
-    `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" viewBox="0 0 ${WIDTH} ${top + MARGIN}" role="img">`,
+    `<svg xmlns="http://www.w3.org/2000/svg" width="${WIDTH}" height="${top + MARGIN}" role="img">`,
     '<title>HoldMQ and other queues, measured on one machine</title>',
     `<style>${STYLE}</style>`,
     // With a background of its own, it can be read on a dark page too.
