@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { copyFileSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname } from 'node:path';
+import protobuf from 'protobufjs';
 
 const { resolve } = createRequire(import.meta.url);
 const PACKAGE = 'holdmq/v1';
@@ -40,6 +41,15 @@ function copyRocketmqProtos() {
   });
 }
 
+/** For reflection. The descriptors that the proto loader makes misname map entries, and Go's tools refuse them. */
+function writeDescriptors() {
+  const build = ['build', '--as-file-descriptor-set', '--exclude-source-info', '--output', '-'];
+  const set = protobuf.Reader.create(execFileSync(process.execPath, [resolve('@bufbuild/buf/bin/buf'), ...build]));
+  const files = [];
+  while (set.pos < set.len && set.uint32()) files.push(set.bytes().toString('base64'));
+  writeFileSync('dist/proto/descriptors.json', JSON.stringify(files));
+}
+
 function writeTypes(protos) {
   const generator = resolve('@grpc/proto-loader/build/bin/proto-loader-gen-types.js');
   const options = '--longs=Number --enums=String --defaults --includeComments --grpcLib=@grpc/grpc-js'.split(' ');
@@ -57,3 +67,4 @@ rmSync(GENERATED, { recursive: true, force: true });
 writeTypes([...writeRawProtos(), ...copyRocketmqProtos()]);
 writeIndex('wire.ts', PACKAGE);
 writeIndex('rocketmq-wire.ts', ROCKETMQ_PACKAGE);
+writeDescriptors();

@@ -1,8 +1,9 @@
 import { ServerInterceptingCall, type Server, type ServerInterceptor } from '@grpc/grpc-js';
+import type { PackageDefinition, ProtobufTypeDefinition } from '@grpc/proto-loader';
 import { ReflectionService } from '@grpc/reflection';
 import { HealthImplementation } from 'grpc-health-check';
 import { asHoldMQError } from '../../protocol/errors';
-import { loadPublicContract } from '../../protocol/services';
+import { loadDescriptors } from '../../protocol/services';
 import type { Authenticate } from './dispatcher';
 import type { ServedService } from './server';
 import { statusOf } from './status';
@@ -12,7 +13,8 @@ export function addStandardServices(server: Server, services: readonly ServedSer
   const names = services.map(({ definition }) => Object.values(definition)[0]?.path.split('/')[1] ?? '');
   const health = new HealthImplementation(Object.fromEntries(['', ...names].map((name) => [name, 'SERVING'])));
   health.addToServer(server);
-  new ReflectionService(loadPublicContract(), { services: names }).addToServer(server);
+  const contract = { files: { fileDescriptorProtos: loadDescriptors() } as ProtobufTypeDefinition };
+  new ReflectionService(contract as PackageDefinition, { services: names }).addToServer(server);
   return health;
 }
 

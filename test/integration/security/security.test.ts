@@ -1,8 +1,9 @@
 import { service as HEALTH_SERVICE } from 'grpc-health-check';
 import { Producer, PushConsumer } from '../../../services';
-import { loadPublicContract, NAMESRV_SERVICE } from '../../../services/protocol/services';
+import { NAMESRV_SERVICE } from '../../../services/protocol/services';
 import { eventually } from '../../support/eventually';
 import { runHoldmq } from '../../support/processes';
+import { PUBLIC_CONTRACT } from '../../support/public-contract';
 import { passwordOf, SecureCluster } from '../../support/secure-cluster';
 
 const USERS = {
@@ -44,7 +45,7 @@ beforeAll(async () => {
 afterAll(() => cluster.destroy());
 
 /** Every RPC in the contract, so that a new one is tested without anybody remembering to. */
-const METHODS = Object.entries(loadPublicContract())
+const METHODS = Object.entries(PUBLIC_CONTRACT)
   .filter(([name]) => name.endsWith('Service'))
   .flatMap(([service, methods]) => Object.entries(methods).map(([name, method]) => ({ service, name, method })));
 

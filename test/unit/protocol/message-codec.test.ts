@@ -2,9 +2,9 @@ import fc from 'fast-check';
 import { LIMITS } from '../../../services/protocol/limits';
 import { checkMessage } from '../../../services/protocol/message';
 import { decodeMessage, encodeMessage } from '../../../services/protocol/message-codec';
-import { loadPublicContract } from '../../../services/protocol/services';
+import { PUBLIC_CONTRACT } from '../../support/public-contract';
 
-const library = loadPublicContract()['holdmq.v1.Message'];
+const library = PUBLIC_CONTRACT['holdmq.v1.Message'];
 const blank = decodeMessage(Buffer.alloc(0));
 
 const text = fc.string({ unit: 'binary', maxLength: 60 });
