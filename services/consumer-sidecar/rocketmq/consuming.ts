@@ -9,7 +9,7 @@ import type { Handout } from '../handout';
 import type { Poll } from '../poller';
 import { requireConsumer } from '../settlements';
 import type { SidecarCore } from '../sidecar-core';
-import { clientKey } from './client-key';
+import { clientKey } from './headers';
 import { toSdkDelivery } from './messages';
 import { qualifiedName } from './namespaces';
 import type { PushClients } from './push-clients';

@@ -5,7 +5,7 @@ import { duplex, unary, watch, type Call } from '../../runtime/rpc/handlers';
 import { serve, type ServedService } from '../../runtime/rpc/server';
 import type { ServerSecurity } from '../../runtime/security/server-security';
 import type { SidecarCore } from '../sidecar-core';
-import { clientKey } from './client-key';
+import { clientKey } from './headers';
 import { Consuming } from './consuming';
 import { Producing } from './producing';
 import { PushClients } from './push-clients';

@@ -2,6 +2,7 @@ import { HoldMQError, quote } from '../../protocol/errors';
 import type { Resource } from '../../protocol/generated/rocketmq-wire';
 import { deadLetterTopic, groupOfDeadLetterTopic } from '../../protocol/names';
 import type { Call } from '../../runtime/rpc/handlers';
+import { sdkHeader } from './headers';
 
 /** Without a dot, so that no two namespaces can arrive at one name. */
 const NAMESPACE = /^[\w-]+$/;
@@ -9,7 +10,7 @@ const NAMESPACE = /^[\w-]+$/;
 /** HoldMQ's name for an SDK's topic or group: `orders` in the namespace `shop` is `shop.orders`. */
 export function qualifiedName(call: Pick<Call, 'header'>, resource: Resource | null | undefined): string {
   // The Node.js SDK leaves the namespace out of most resources.
-  const namespace = resource?.resourceNamespace || call.header('x-mq-namespace');
+  const namespace = resource?.resourceNamespace || sdkHeader(call, 'x-mq-namespace');
   const name = resource?.name ?? '';
   if (!namespace || name === '') return name;
   if (!NAMESPACE.test(namespace)) {

@@ -1,6 +1,7 @@
 import { createHmac, timingSafeEqual } from 'node:crypto';
 import type { Authenticate } from '../../runtime/rpc/dispatcher';
 import type { ServerSecurity } from '../../runtime/security/server-security';
+import { sdkHeader } from './headers';
 
 /** The Go SDK follows the access key with a region and a service, after slashes. */
 const AUTHORIZATION = /^MQv2-HMAC-SHA1 Credential=([^,/]*)[^,]*,.* Signature=([\da-f]{40})$/i;
@@ -14,7 +15,7 @@ export const authenticateBySignature =
   (header) => {
     const [, user = '', signature] = AUTHORIZATION.exec(header('authorization') ?? '') ?? [];
     return security.identify(user, (password) => {
-      const expected = createHmac('sha1', password).update(header('x-mq-date-time') ?? '');
+      const expected = createHmac('sha1', password).update(sdkHeader({ header }, 'x-mq-date-time'));
       return signature !== undefined && timingSafeEqual(expected.digest(), Buffer.from(signature, 'hex'));
     });
   };

@@ -4,7 +4,7 @@ import type * as Sdk from '../../protocol/generated/rocketmq-wire';
 import type { Logger } from '../../runtime/logger';
 import type { Call, ServerStream, StreamListener } from '../../runtime/rpc/handlers';
 import type { SidecarCore } from '../sidecar-core';
-import { clientKey } from './client-key';
+import { clientKey } from './headers';
 import { toSdkHalfMessage } from './messages';
 import { qualifiedName } from './namespaces';
 import type { PushClients } from './push-clients';

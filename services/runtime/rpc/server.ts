@@ -9,6 +9,7 @@ import type { ServerSecurity } from '../security/server-security';
 import { Dispatcher, type Authenticate } from './dispatcher';
 import type { Handler, Handlers } from './handlers';
 import { addStandardServices, authenticateStandardServices } from './standard-services';
+import { leaveStreamDeadlinesToClients } from './stream-deadlines';
 
 const MAX_STREAMS_PER_CONNECTION = 20_000;
 /** How long a stopping server waits for its last answers to be taken. */
@@ -78,7 +79,7 @@ function createGrpcServer({ security, services }: RpcServerOptions, dispatcher: 
     'grpc.keepalive_time_ms': 20_000,
     'grpc.keepalive_timeout_ms': 20_000,
     'grpc.enable_channelz': 0,
-    interceptors: [authenticateStandardServices(byPassword)],
+    interceptors: [leaveStreamDeadlinesToClients, authenticateStandardServices(byPassword)],
   });
   for (const { definition, handlers, authenticate = byPassword } of services) {
     const bound = Object.entries(handlers).map(

@@ -3,9 +3,13 @@ import type { Call } from '../../runtime/rpc/handlers';
 
 const LONGEST_ID_CHARACTERS = 1024;
 
+/** The Go SDK adds its headers again on each retry of a send. Node joins them, and keeps the first `authorization`. */
+export const sdkHeader = (call: Pick<Call, 'header'>, name: string): string =>
+  call.header(name)?.split(',', 1)[0] ?? '';
+
 /** Links the calls of one SDK client. It includes the user, so that nobody can speak for another's client. */
 export function clientKey(call: Call): string {
-  const id = call.header('x-mq-client-id');
+  const id = sdkHeader(call, 'x-mq-client-id');
   if (id && id.length <= LONGEST_ID_CHARACTERS) return `${call.caller.name} ${id}`;
   const remedy = `Send the header x-mq-client-id, of at most ${LONGEST_ID_CHARACTERS} characters.`;
   throw new HoldMQError('INVALID_ARGUMENT', 'The call has no usable client id.', remedy);
