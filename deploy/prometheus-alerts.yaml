@@ -1,0 +1,107 @@
+# Prometheus alert rules. With the Prometheus operator, put `groups` in the `spec` of a PrometheusRule.
+# Each `runbook` is a section of HoldMQ's manual.
+groups:
+  - name: holdmq
+    rules:
+      - alert: HoldMQBrokerDown
+        expr: max by (namespace, broker) (holdmq_namesrv_broker_up) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Broker {{ $labels.broker }} is down. Its messages and its order keys wait for it.'
+          runbook: docs/operations.md#a-broker-is-down
+
+      - alert: HoldMQRegistryDown
+        expr: holdmq_namesrv_registry_up == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: 'namesrv {{ $labels.instance }} cannot use Redis. Messages flow, but groups cannot rebalance.'
+          runbook: docs/operations.md#namesrv-or-redis-is-down
+
+      - alert: HoldMQClusterProblem
+        expr: max by (namespace, code) (holdmq_namesrv_problems) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: 'namesrv reports {{ $labels.code }}.'
+          runbook: docs/operations.md#a-broker-is-down
+
+      - alert: HoldMQStoreDamaged
+        expr: holdmq_store_damage > 0
+        labels: { severity: critical }
+        annotations:
+          summary: 'Broker {{ $labels.broker }} has found damage in its log.'
+          runbook: docs/operations.md#damage
+
+      - alert: HoldMQDiskFull
+        expr: holdmq_store_disk_full == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: 'Broker {{ $labels.broker }} refuses sends because its disk is full.'
+          runbook: docs/operations.md#a-disk-is-filling
+
+      - alert: HoldMQDiskFilling
+        expr: holdmq_store_disk_free / holdmq_store_disk_size < 0.2 and holdmq_store_retention_holders > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The disk of broker {{ $labels.broker }} is over 80 % full, with data that it may not delete.'
+          runbook: docs/operations.md#a-disk-is-filling
+
+      - alert: HoldMQGroupBehind
+        expr: max by (namespace, group, topic) (holdmq_broker_oldest_unacked_age) > 900
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Group {{ $labels.group }} has a message of {{ $labels.topic }} that has waited {{ $value | humanizeDuration }}.'
+          runbook: docs/operations.md#a-backlog
+
+      - alert: HoldMQGroupHasNoMembers
+        expr: sum by (namespace, group) (holdmq_broker_lag) > 0 and max by (namespace, group) (holdmq_namesrv_group_members) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Group {{ $labels.group }} has {{ $value }} messages waiting and no members.'
+          runbook: docs/operations.md#no-messages
+
+      - alert: HoldMQDeadLetters
+        expr: sum by (namespace, group) (holdmq_broker_dead_letters) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Group {{ $labels.group }} has {{ $value }} dead letters.'
+          runbook: docs/operations.md#dead-letters
+
+      - alert: HoldMQSlowSync
+        expr: histogram_quantile(0.99, sum by (namespace, broker, le) (rate(holdmq_store_sync_duration_bucket[5m]))) > 0.25
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'The disk of broker {{ $labels.broker }} takes {{ $value | humanizeDuration }} to sync.'
+          runbook: docs/operations.md#slow-pulls-or-sends
+
+      - alert: HoldMQSlowPulls
+        expr: histogram_quantile(0.99, sum by (namespace, broker, le) (rate(holdmq_broker_pull_duration_bucket[5m]))) > 0.5
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Broker {{ $labels.broker }} takes {{ $value | humanizeDuration }} to answer pulls.'
+          runbook: docs/operations.md#slow-pulls-or-sends
+
+      - alert: HoldMQEventLoopBlocked
+        expr: avg_over_time(holdmq_process_event_loop_delay[5m]) > 0.5
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $labels.instance }} is short of CPU.'
+          runbook: docs/operations.md#slow-pulls-or-sends
+
+      - alert: HoldMQLeasesLost
+        expr: sum by (namespace, group) (increase(holdmq_consumer_lost_leases_total[15m])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: 'Members of group {{ $labels.group }} keep losing queues without a hand-over, which repeats messages.'
+          runbook: docs/operations.md#duplicates
