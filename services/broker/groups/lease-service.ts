@@ -172,14 +172,15 @@ export class LeaseService {
 
   #reclaim(lease: Lease, claim: Claim): void {
     const { nextOffset } = claim.request;
-    if (nextOffset > (lease.inheritedReach ?? lease.cursor.queue.maxOffset) && nextOffset > lease.pulledTo) {
+    const { cursor, inheritedReach = cursor.queue.maxOffset } = lease;
+    if (nextOffset > Math.max(inheritedReach, lease.pulledTo, cursor.floor)) {
       // The member has read messages that this volume does not have.
       this.#refuse(claim, leaseLost());
       return this.#revoke(lease);
     }
     if (lease.owner) this.#forget(lease.owner);
     lease.expiry?.cancel();
-    lease.pulledTo = Math.max(nextOffset, lease.cursor.floor);
+    lease.pulledTo = Math.max(nextOffset, cursor.floor);
     [lease.owner, claim.lease] = [claim, lease];
     this.#announce(lease, claim, 0);
   }

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { GroupSpec, QueueProgress, Subscription } from '../../protocol/generated/wire';
 import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { BrokerContext } from '../broker-context';
@@ -6,6 +7,8 @@ import type { LeaseService } from './lease-service';
 
 /** The first few say what is wrong, and the answer stays small. */
 const MAX_STUCK_PER_QUEUE = 16;
+/** So that a scrape of many queues holds up no message. */
+const QUEUES_PER_TURN = 64;
 
 /** How far a group has come on each of its queues here, whether or not a member is running. */
 export async function progressOf(
@@ -16,6 +19,7 @@ export async function progressOf(
   const subscriptions = new Map(group.subscriptions.map((subscription) => [subscription.topicId, subscription]));
   const queues: QueueProgress[] = [];
   for (const cursor of context.store.groups.cursorsOf(group.id)) {
+    if (queues.length % QUEUES_PER_TURN === 0) await nextTurn();
     const subscription = subscriptions.get(cursor.topicId);
     if (subscription && !cursor.retired) queues.push(await progressOn(cursor, subscription, context, leases));
   }

@@ -132,7 +132,7 @@ export class PullProcessor {
       if (pull.finished) return;
       checkSource(source, this.context);
       if (source.lease) this.#passOver(source.lease, pull.offset, read);
-      else if (read.missed > 0 && read.count === 0) return this.#move(pull, read.nextOffset);
+      if (read.missed > 0) return this.#move(pull, read.nextOffset);
       pull.offset = read.nextOffset;
       if (read.count > 0) return this.#answer(pull, 'PULL_STATUS_FOUND', read);
       pull.advanced = true;

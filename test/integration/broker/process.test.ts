@@ -1,3 +1,6 @@
+import { once } from 'node:events';
+import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
+import { parseAddress } from '../../../services/runtime/address';
 import { bodiesOf, message, WireClient } from '../../support/broker/broker-client';
 import { startCluster, type TestCluster } from '../../support/cluster';
 import { eventually } from '../../support/eventually';
@@ -9,6 +12,22 @@ afterAll(() => cluster.destroy());
 const broker = () => new WireClient(cluster.channel(cluster.brokers[0].address));
 const namesrv = () => new WireClient(cluster.channel(cluster.namesrv));
 const metric = (name: string, labels = {}) => cluster.brokers[0].metric(`holdmq_broker_${name}`, labels);
+
+/** A relay that can stop passing bytes on while it keeps its connections open. */
+async function relayTo(address: string) {
+  const sockets: Socket[] = [];
+  const server = createServer((near) => {
+    const far = connect(parseAddress(address));
+    sockets.push(...[near, far].map((socket) => socket.on('error', () => socket.destroy())));
+    near.pipe(far).pipe(near);
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  return {
+    address: `127.0.0.1:${(server.address() as AddressInfo).port}`,
+    freeze: () => sockets.forEach((socket) => socket.unpipe()),
+    close: () => (sockets.forEach((socket) => socket.destroy()), void server.close()),
+  };
+}
 
 test('a broker without a name says what it needs', async () => {
   const { code, stderr } = await cluster.run(['broker']);
@@ -51,14 +70,17 @@ test('streams that are opened and cancelled leave nothing behind', async () => {
   await eventually(async () => expect([await metric('held_pulls'), await metric('open_streams')]).toEqual([0, 0]));
 });
 
-test('on SIGTERM a broker answers its holds and exits cleanly, despite an idle stream', async () => {
+test('on SIGTERM a broker answers its holds and exits cleanly, despite an idle stream and a frozen client', async () => {
   const topic = await cluster.createTopic();
   const client = broker();
   await client.send(topic, ['kept']);
   client.open('SendStream');
   const held = client.consume().pull({}, { topic, offset: 1, holdMs: 300_000 });
-  await eventually(async () => expect(await client.heldPulls()).toBe(1));
-  expect(await cluster.brokers[0].stop()).toBe(0);
+  const relay = await relayTo(cluster.brokers[0].address);
+  new WireClient(cluster.channel(relay.address)).consume().pull({}, { topic, offset: 1, holdMs: 300_000 });
+  await eventually(async () => expect(await client.heldPulls()).toBe(2));
+  relay.freeze();
+  expect(await cluster.brokers[0].stop().finally(relay.close)).toBe(0);
   expect(await held).toMatchObject({ status: 'PULL_STATUS_NO_NEW_MESSAGE' });
   await cluster.brokers[0].start();
   expect(bodiesOf(await broker().pull(topic))).toEqual(['kept']);

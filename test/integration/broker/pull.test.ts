@@ -1,3 +1,6 @@
+import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { connect } from 'node:http2';
+import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { Client, credentials } from '@grpc/grpc-js';
 import { KIB, LIMITS, MIB } from '../../../services/protocol/limits';
@@ -94,6 +97,45 @@ describe('reading', () => {
     expect(await messagesOut()).toBeLessThan(100);
     consumer.stream.resume();
     expect((await Promise.all(answers)).filter(({ status }) => status === 'PULL_STATUS_FOUND')).toHaveLength(200);
+  });
+
+  test('the same bound holds for the plain calls of one connection, and other clients are still served', async () => {
+    await rig.broker.send('t', [message(Buffer.alloc(MIB))]);
+    const session = connect(`http://${rig.service.address}`);
+    const request = BROKER_SERVICE.Pull.requestSerialize({ topic: 't' });
+    const headers = { ':method': 'POST', ':path': BROKER_SERVICE.Pull.path, 'content-type': 'application/grpc' };
+    const framed = Buffer.concat([Buffer.from([0, 0, 0, 0, request.length]), request]);
+    const calls = Array.from({ length: 40 }, () => session.request(headers).end(framed));
+    await eventually(async () => expect(await messagesOut()).toBeGreaterThanOrEqual(8));
+    for (let turn = 0; turn < 10; turn++) expect(bodiesOf(await rig.broker.pull('t'))).toHaveLength(1);
+    expect((await messagesOut()) - 10).toBeLessThanOrEqual(12);
+    await Promise.all(calls.map((call) => call.toArray()));
+    session.destroy();
+    expect(await messagesOut()).toBe(50);
+  });
+
+  test('a damaged message is never delivered, and readers with and without a lease are told of the gap', async () => {
+    const queue = await rig.subscribe('g', 't');
+    for (const body of ['before', 'to be damaged', 'after']) await rig.broker.send('t', [body]);
+    await rig.restart();
+    const log = join(rig.dataDir, 'commitlog');
+    for (const name of readdirSync(log)) {
+      const bytes = readFileSync(join(log, name));
+      const at = bytes.indexOf('to be damaged');
+      if (at >= 0) writeFileSync(join(log, name), bytes.fill(0, at, at + 1));
+    }
+    const member = rig.broker.consume();
+    for (const lease of [{}, await member.acquire(queue)]) {
+      const answers = [];
+      for (const offset of [0, 1, 2]) answers.push(await member.pull(lease, { topic: 't', offset }));
+      expect(answers.map(bodiesOf)).toEqual([['before'], [], ['after']]);
+      expect(answers[1]).toMatchObject({ status: 'PULL_STATUS_OFFSET_MOVED', nextOffset: 2 });
+    }
+    expect(await rig.broker.progress('g')).toMatchObject({ lag: 2 });
+    expect((await rig.broker.call('DescribeBroker')).problems).toMatchObject([{ code: 'STORE_DAMAGED' }]);
+    await rig.broker.call('AcceptDamage');
+    expect((await rig.broker.call('DescribeBroker')).problems).toEqual([]);
+    expect(rig.environment.logs.splice(0)).toContainEqual(expect.objectContaining({ level: 'error' }));
   });
 });
 
