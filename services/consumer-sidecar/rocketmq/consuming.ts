@@ -76,7 +76,8 @@ export class Consuming {
     const prefix = request.autoRenew ? PUSHED : '';
     void this.#poll(request, stream, (listener) => void closed.promise.then(listener))
       .then((handouts) => {
-        stream.send({ status: handouts.length > 0 ? OK : NO_MESSAGE });
+        // Told NO_MESSAGE, the Go PushConsumer counts the poll as still open, and waits for it when it closes.
+        stream.send({ status: handouts.length > 0 || request.autoRenew ? OK : NO_MESSAGE });
         for (const { delivery, handle } of handouts) {
           stream.send({ message: toSdkDelivery(topic, delivery.message, prefix + handle) });
         }

@@ -1,0 +1,3 @@
+import { describeFeatures } from '../../interop/features';
+
+describeFeatures('node');

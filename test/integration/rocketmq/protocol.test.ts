@@ -1,0 +1,218 @@
+// What the official SDKs cannot be made to do on demand, done with a plain gRPC client.
+import { createHmac } from 'node:crypto';
+import { writeFileSync } from 'node:fs';
+import { connect as connectHttp2 } from 'node:http2';
+import { join } from 'node:path';
+import { connect } from 'node:tls';
+import { once } from 'node:events';
+import { gzipSync } from 'node:zlib';
+import { Client, credentials, Metadata, status } from '@grpc/grpc-js';
+import { loadRocketmqService } from '../../../services/protocol/services';
+import { startSdkCluster, type SdkCluster } from '../../interop/sdk-cluster';
+import { eventually } from '../../support/eventually';
+
+const SERVICE = loadRocketmqService();
+const USERS = `
+users:
+  - { name: root, password: secret, cluster: [admin] }
+  - { name: stranger, password: secret, topics: { own: [admin] }, groups: { own: [admin] } }
+  - { name: nobody, password: secret }
+`;
+
+let rig: SdkCluster;
+let gateway: Client;
+let serial = 0;
+beforeAll(async () => {
+  rig = await startSdkCluster({ brokers: 1, sidecars: 0 });
+  const users = join(rig.cluster.directory, 'users.yaml');
+  writeFileSync(users, USERS);
+  gateway = new Client((await rig.cluster.addSidecar(['--users', users])).address, credentials.createInsecure());
+});
+afterAll(async () => {
+  gateway.close();
+  await rig.destroy();
+});
+
+function signedHeaders(user: string, clientId: string) {
+  const date = '20300101T000000Z';
+  const signature = createHmac('sha1', 'secret').update(date).digest('hex');
+  return {
+    'x-mq-client-id': clientId,
+    'x-mq-date-time': date,
+    authorization: `MQv2-HMAC-SHA1 Credential=${user}, SignedHeaders=x-mq-date-time, Signature=${signature}`,
+  };
+}
+
+/** Any kind of call, with one request. Resolves with all of its replies. */
+function call(name: string, request: object, { user = 'root', clientId = 'client', timeoutMs = 60_000 } = {}) {
+  const metadata = Metadata.fromHttp2Headers(signedHeaders(user, clientId));
+  const { path, requestSerialize, responseDeserialize } = SERVICE[name];
+  const options = { deadline: Date.now() + timeoutMs };
+  return gateway
+    .makeServerStreamRequest(path, requestSerialize, responseDeserialize, request, metadata, options)
+    .toArray();
+}
+
+const codeOf = async (replies: ReturnType<typeof call>) => (await replies)[0].status.code;
+
+async function open() {
+  const place = await rig.place();
+  const [topic, group] = [{ name: place.topic }, { name: place.group }];
+  const clientId = place.group;
+  const message = (body: string | Buffer, system = {}) => ({
+    topic,
+    body: Buffer.from(body),
+    systemProperties: { messageId: `id-${++serial}`, ...system },
+  });
+  const poll = { group, messageQueue: { topic }, batchSize: 8, longPollingTimeout: { seconds: 30 } };
+  async function receive(fields: object = { invisibleDuration: { seconds: 100 } }) {
+    const frames = await call('ReceiveMessage', { ...poll, ...fields }, { clientId });
+    return frames
+      .filter(({ message }) => message)
+      .map(({ message }) => ({ text: message.body.toString(), ...message.systemProperties }));
+  }
+  const send = async (...messages: object[]) => (await call('SendMessage', { messages }))[0];
+  return { place, topic, group, clientId, message, poll, receive, send };
+}
+
+describe.each(Object.keys(SERVICE))('%s', (name) => {
+  test('refuses an unknown user', async () => {
+    await expect(call(name, {}, { user: 'unknown' })).rejects.toMatchObject({ code: status.UNAUTHENTICATED });
+  });
+
+  test('refuses a user who has no rights', async () => {
+    const replies = call(name, {}, { user: 'nobody' });
+    if (name === 'Telemetry') await expect(replies).rejects.toMatchObject({ code: status.PERMISSION_DENIED });
+    else expect(await codeOf(replies)).toBe('FORBIDDEN');
+  });
+
+  test('takes an empty request without an internal error', async () => {
+    for (const reply of await call(name, {})) expect(reply.status.code).not.toMatch(/INTERNAL/);
+  });
+});
+
+test('a handle is no credential: it gives nothing to a user who names a topic and group of their own', async () => {
+  const { message, send, receive, topic, group, poll } = await open();
+  const deliveryTimestamp = { seconds: Math.floor(Date.now() / 1000) + 3600 };
+  const [{ recallHandle }] = (await send(message('later', { deliveryTimestamp }))).entries;
+  const [{ transactionId }] = (await send(message('half', { messageType: 'TRANSACTION' }))).entries;
+  await send(message('now'));
+  const [{ receiptHandle }] = await receive();
+
+  const own = { topic: { name: 'own' }, group: { name: 'own' } };
+  const attempts = {
+    QueryRoute: { topic },
+    QueryAssignment: { topic, group },
+    SendMessage: { messages: [message('forged')] },
+    ReceiveMessage: { ...poll, group: own.group, invisibleDuration: { seconds: 1 } },
+    RecallMessage: { ...own, recallHandle },
+    EndTransaction: { ...own, transactionId, resolution: 'COMMIT' },
+    AckMessage: { ...own, entries: [{ receiptHandle }] },
+    ChangeInvisibleDuration: { ...own, receiptHandle, invisibleDuration: { seconds: 1 } },
+    ForwardMessageToDeadLetterQueue: { ...own, receiptHandle },
+  };
+  for (const [name, request] of Object.entries(attempts)) {
+    expect([name, await codeOf(call(name, request, { user: 'stranger' }))]).toEqual([name, 'FORBIDDEN']);
+  }
+});
+
+test('a send that is repeated while its broker is stalled is stored once', async () => {
+  const { message, send, receive } = await open();
+  await send(message('first', { messageGroup: 'other' }));
+  await receive();
+  const repeated = message('repeated', { messageGroup: 'key' });
+  rig.cluster.brokers[0].freeze();
+  await expect(call('SendMessage', { messages: [repeated] }, { timeoutMs: 300 })).rejects.toThrow('DEADLINE_EXCEEDED');
+  const again = send(repeated);
+  await call('Heartbeat', {});
+  rig.cluster.brokers[0].thaw();
+
+  const [{ offset }] = (await again).entries;
+  expect((await send(message('next', { messageGroup: 'key' }))).entries[0].offset).toBe(offset + 1);
+  expect(await receive()).toMatchObject([{ text: 'repeated', queueOffset: offset }]);
+});
+
+test("a PushConsumer's messages return with no attempt spent if their reply was lost, or it terminates", async () => {
+  const { message, send, receive, clientId } = await open();
+  await send(message('once'));
+  const expected = [{ text: 'once', deliveryAttempt: 1 }];
+  expect(await receive({ autoRenew: true, attemptId: 'lost' })).toMatchObject(expected);
+  expect(await receive({ autoRenew: true, attemptId: 'lost' })).toMatchObject(expected);
+
+  await call('NotifyClientTermination', {}, { clientId, user: 'stranger' });
+  expect(await receive({ autoRenew: true, attemptId: 'new', longPollingTimeout: { nanos: 1e8 } })).toEqual([]);
+  await call('NotifyClientTermination', {}, { clientId });
+  expect(await receive()).toMatchObject(expected);
+});
+
+test('a forward to the dead letters succeeds however often it is repeated', async () => {
+  const { message, send, receive, place } = await open();
+  await send(message('hopeless'));
+  const [{ receiptHandle }] = await receive({ autoRenew: true });
+  expect(await codeOf(call('ForwardMessageToDeadLetterQueue', { receiptHandle }))).toBe('OK');
+  expect(await codeOf(call('ForwardMessageToDeadLetterQueue', { receiptHandle }))).toBe('OK');
+  await eventually(async () => expect((await rig.admin.deadLetters.list(place.group)).total).toBe(1));
+});
+
+test('each entry of a batch has its own status, and a bad handle ends the retries of its ack', async () => {
+  const { message, send, receive, place } = await open();
+  const sent = await send(message('good'), message('bad', { tag: 'a || b' }));
+  expect(sent).toMatchObject({
+    status: { code: 'MULTIPLE_RESULTS' },
+    entries: [{ status: { code: 'OK' } }, { status: { code: 'BAD_REQUEST' } }],
+  });
+  const [{ receiptHandle }] = await receive();
+  const [{ entries }] = await call('AckMessage', { entries: [{ receiptHandle: 'junk' }, { receiptHandle }] });
+  expect(entries.map(({ status }) => status.code)).toEqual(['INVALID_RECEIPT_HANDLE', 'OK']);
+  await rig.drained(place.group);
+});
+
+test('a gzipped body is stored plain, unless it is broken or unpacks to over 4 MiB', async () => {
+  const { message, send, receive } = await open();
+  for (const body of [Buffer.from('not gzip'), gzipSync(Buffer.alloc(4 * 1024 * 1024 + 1))]) {
+    expect((await send(message(body, { bodyEncoding: 'GZIP' }))).status.message).toMatch('cannot be unpacked');
+  }
+  await send(message(gzipSync('packed'), { bodyEncoding: 'GZIP' }));
+  expect(await receive()).toMatchObject([{ text: 'packed', bodyEncoding: 'IDENTITY' }]);
+});
+
+test('an invisible time of none, or of over 12 hours, is refused, and a refusal keeps the handle', async () => {
+  const { poll } = await open();
+  const tooLong = { invisibleDuration: { seconds: 12 * 3600 + 1 } };
+  for (const fields of [{}, tooLong])
+    expect(await codeOf(call('ReceiveMessage', { ...poll, ...fields }))).toBe('BAD_REQUEST');
+  expect(await call('ChangeInvisibleDuration', { receiptHandle: 'kept', ...tooLong })).toMatchObject([
+    { status: { code: 'BAD_REQUEST' }, receiptHandle: 'kept' },
+  ]);
+});
+
+test.each(['SyncLiteSubscription', 'PullMessage', 'GetOffset', 'QueryOffset', 'UpdateOffset'])(
+  '%s answers NOT_IMPLEMENTED',
+  async (name) => expect(await codeOf(call(name, {}))).toBe('NOT_IMPLEMENTED'),
+);
+
+test('a stream with a deadline of 60 years, as the Java SDK gives, stays open', async () => {
+  const session = connectHttp2(`http://${rig.cluster.sidecars[0].address}`);
+  const headers = { ':method': 'POST', ':path': SERVICE.Telemetry.path, 'content-type': 'application/grpc' };
+  const stream = session.request({ ...headers, ...signedHeaders('root', 'java'), 'grpc-timeout': '31535999M' });
+  const settings = SERVICE.Telemetry.requestSerialize({ settings: { publishing: {} } });
+  await call('Heartbeat', {});
+  await call('Heartbeat', {});
+  stream.write(Buffer.concat([Buffer.from([0, 0, 0, 0, settings.length]), settings]));
+  const [response] = await once(stream, 'response');
+  session.destroy();
+  expect(response['grpc-status']).toBeUndefined();
+});
+
+test('a lite consumer is refused when it starts', async () => {
+  const settings = { clientType: 'LITE_PUSH_CONSUMER' };
+  await expect(call('Telemetry', { settings })).rejects.toMatchObject({ code: status.UNIMPLEMENTED });
+});
+
+test('the plaintext port also takes TLS, and offers HTTP/2', async () => {
+  const [host, port] = rig.cluster.sidecars[0].address.split(':');
+  const socket = connect({ host, port: Number(port), rejectUnauthorized: false, ALPNProtocols: ['h2'] });
+  await once(socket, 'secureConnect');
+  expect(socket.alpnProtocol).toBe('h2');
+  socket.destroy();
+});
