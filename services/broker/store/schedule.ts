@@ -10,7 +10,7 @@ import { lookUpId } from './lookup';
 import { PREPARED, TIMERS, WITHDRAWN, type Queue } from './state/queue';
 import { noteWithdrawal } from './withdrawals';
 
-const STEP_ROWS = 256;
+const STEP_ROWS = 1024;
 const STEP_BYTES = MIB;
 
 /** Moves scheduled messages and retries into their queues when they are due. Each segment's index keeps its own. */
@@ -89,30 +89,40 @@ export class Schedule {
     this.#setAlarm(segments.list.reduce((next, { index }) => Math.min(next, index.nextDueAtMs), Infinity));
   }
 
+  readonly #isPending = ({ queue, offset }: Row): boolean =>
+    this.core.state.queuesByNumber.get(queue)?.pending?.has(offset) === true;
+
+  /** The earliest of the timers that are due, from all segments. */
+  async #nextDue(): Promise<Row[]> {
+    const { segments, clock } = this.core;
+    let [due, untilMs]: [Row[], number] = [[], clock.nowMs()];
+    for (const segment of segments.list) {
+      if (segment.index.nextDueAtMs > untilMs) continue;
+      const more = await segments.query(segment, (index) => index.dueTimers(untilMs, STEP_ROWS, this.#isPending));
+      // While it is being copied forward, a timer is in two segments.
+      const sorted = [...more, ...due].sort(byDueTime);
+      due = sorted.filter((row, at) => at === 0 || byDueTime(row, sorted[at - 1]!) !== 0).slice(0, STEP_ROWS);
+      if (due.length === STEP_ROWS) untilMs = due.at(-1)!.dueAtMs;
+    }
+    return rowsWithin(due, STEP_BYTES);
+  }
+
   /** Returns whether anything was due. */
   async #deliverSome(): Promise<boolean> {
-    const { state, segments, entries, journal, clock } = this.core;
-    const nowMs = clock.nowMs();
-    const isPending = (row: Row): boolean => state.queuesByNumber.get(row.queue)?.pending?.has(row.offset) === true;
-    const due: Row[] = [];
-    for (const segment of segments.list.filter(({ index }) => index.nextDueAtMs <= nowMs)) {
-      due.push(...(await segments.query(segment, (index) => index.dueTimers(nowMs, STEP_ROWS, isPending))));
-    }
-    // While it is being copied forward, a timer is in two segments.
-    const distinct = new Map(due.sort(byDueTime).map((row) => [`${row.queue}/${row.offset}`, row]));
-    const rows = rowsWithin([...distinct.values()].slice(0, STEP_ROWS), STEP_BYTES);
-    const loaded = await entries.load(rows);
+    const { state, entries, journal } = this.core;
+    const rows = await this.#nextDue();
+    const inLogOrder = rows.toSorted((a, b) => a.segment - b.segment || a.start - b.start);
+    const loaded = new Map((await entries.load(inLogOrder)).map((entry) => [entry?.row, entry]));
     const change = journal.change();
     const fired = new Map<Queue, number[]>();
-    rows.forEach((row, index) => {
-      if (!isPending(row)) return;
-      const [timers, entry] = [state.queuesByNumber.get(row.queue)!, loaded[index]];
+    for (const row of rows.filter(this.#isPending)) {
+      const [timers, entry] = [state.queuesByNumber.get(row.queue)!, loaded.get(row)];
       if (entry) {
         const { queueId = 0, failure } = entry.envelope ?? {};
         change.append(state.queue(timers.topicId, queueId), [entryOf(entry, failure && { failure })]);
       }
       if (!fired.get(timers)?.push(row.offset)) fired.set(timers, [row.offset]);
-    });
+    }
     for (const [timers, offsets] of fired) change.settle(timers, offsets);
     journal.write(change, 'move');
     return rows.length > 0;

@@ -134,7 +134,12 @@ export class Store {
     }
   }
 
-  /** How far the log is synced. It never falls, unless the volume is restored. */
+  /** Where the log ended when this run began. Only on a restored volume is that below an earlier `syncedPosition`. */
+  get startPosition(): number {
+    return this.recovered.end;
+  }
+
+  /** How far the log is synced. */
   get syncedPosition(): number {
     return this.#core.journal.log.syncedPosition;
   }

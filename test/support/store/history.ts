@@ -90,7 +90,7 @@ export class History {
 
   /** What must hold before namesrv has sent its specs again. */
   checkRecovered(store: Store) {
-    assert.ok(store.syncedPosition >= this.confirmedPosition, 'the log position fell');
+    assert.ok(store.startPosition >= this.confirmedPosition, 'the log position fell');
     const { topics, groups } = store.specs.all();
     for (const [id, version] of this.confirmedVersions) {
       assert.ok(

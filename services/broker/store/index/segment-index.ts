@@ -42,7 +42,7 @@ export interface SegmentIndex {
   dueTimers(nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]>;
 }
 
-export const byDueTime = (a: Row, b: Row): number => a.dueAtMs - b.dueAtMs || a.offset - b.offset;
+export const byDueTime = (a: Row, b: Row): number => a.dueAtMs - b.dueAtMs || a.queue - b.queue || a.offset - b.offset;
 
 export const ROW = {
   offset: 0,
