@@ -1,10 +1,12 @@
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { status } from '@grpc/grpc-js';
+import { credentials, loadPackageDefinition, Metadata, status } from '@grpc/grpc-js';
+import { loadSync } from '@grpc/proto-loader';
 import { startCluster } from '../../support/cluster';
 import { Clients, numbered, sorted } from '../../support/consumers';
 import { eventually } from '../../support/eventually';
+import type { ServiceProcess } from '../../support/processes';
 import { handles, StockClient, texts } from '../../support/stock-client';
 
 const USERS = `users:
@@ -13,6 +15,8 @@ const USERS = `users:
 `;
 
 let clients: Clients;
+let sidecar: ServiceProcess;
+let gateway: ServiceProcess;
 /** Through a sidecar on loopback. */
 let app: StockClient;
 /** Through a gateway, with all rights and with few. */
@@ -24,7 +28,7 @@ beforeAll(async () => {
   clients = new Clients(cluster);
   const users = join(cluster.directory, 'users.yaml');
   writeFileSync(users, USERS);
-  const [sidecar, gateway] = await Promise.all([cluster.addSidecar(), cluster.addSidecar(['--users', users])]);
+  [sidecar, gateway] = await Promise.all([cluster.addSidecar(), cluster.addSidecar(['--users', users])]);
   app = new StockClient(sidecar.address);
   [remote, team] = ['all:one', 'team:two'].map((user) => new StockClient(gateway.address, user));
 });
@@ -246,12 +250,22 @@ describe('Subscribe', () => {
     const subscriber = app.subscribe({ interest, credit: 3 });
     await subscriber.gets(3);
     subscriber.stream.write({ acks: handles(subscriber.deliveries.slice(0, 2)) });
-    const sidecar = clients.cluster.sidecars.find(({ args }) => !args.includes('--users'))!;
     const names = ['received_total', 'acks_total', 'process_queue_messages', 'running', 'owned_queues'];
     const read = () => Promise.all(names.map((name) => sidecar.metric(`holdmq_consumer_${name}`, interest)));
     await eventually(async () => expect(await read()).toEqual([10, 2, 8, 3, 3]));
     expect(await sidecar.metric('holdmq_sidecar_attached')).toBeGreaterThan(0);
   });
+});
+
+test('reflection gives the names in the proto, and map entries as tools written in Go demand them', async () => {
+  const proto = require.resolve('@grpc/reflection/build/proto/grpc/reflection/v1/reflection.proto');
+  const { ServerReflection } = loadPackageDefinition(loadSync(proto)).grpc['reflection'].v1;
+  const client = new ServerReflection(sidecar.address, credentials.createInsecure());
+  const stream = client.ServerReflectionInfo(new Metadata());
+  const [answer] = await stream.end({ fileContainingSymbol: 'holdmq.v1.SidecarService' }).toArray();
+  client.close();
+  const described = Buffer.concat(answer.fileDescriptorResponse.fileDescriptorProto).toString('latin1');
+  for (const name of ['receipt_handles', 'receiptHandles', 'PropertiesEntry']) expect(described).toContain(name);
 });
 
 test("a gateway holds each caller to their own rights, whatever the gateway's are", async () => {
@@ -283,13 +297,13 @@ test("a gateway holds each caller to their own rights, whatever the gateway's ar
 
 test('on SIGTERM it delivers nothing new, serves the app until that has finished, and leaves no repeat', async () => {
   const interest = await clients.topic();
-  const sidecar = await clients.cluster.addSidecar(['--drain-timeout', '10m']);
-  const pod = new StockClient(sidecar.address);
+  const stopping = await clients.cluster.addSidecar(['--drain-timeout', '10m']);
+  const pod = new StockClient(stopping.address);
   await pod.publish(interest.topic, ['running']);
   const subscriber = pod.subscribe({ interest });
   await subscriber.gets(1);
 
-  const exited = sidecar.stop();
+  const exited = stopping.stop();
   await eventually(() => expect(subscriber.waiting?.code).toBe('STOPPING'));
   await expect(pod.receive(interest)).rejects.toMatchObject(refusal('STOPPING'));
   await pod.publish(interest.topic, ['published while stopping']);
