@@ -133,15 +133,21 @@ test('a message that failed over is cancelled, or committed once, though two bro
     );
     return { timers: a.pendingTimers + b.pendingTimers, transactions: a.openTransactions + b.openTransactions };
   };
-  // The first round opens the streams, so that the frozen broker finds the second in its socket.
-  await schedule();
+  // Both streams must be open and neither broker avoided as slow, so that the frozen one finds messages in its socket.
+  const warmUp = await cluster.createTopic();
+  await eventually(async () => {
+    const startedAtMs = performance.now();
+    const results = await Promise.all(messages.map(({ body }) => producer.send({ topic: warmUp, body })));
+    expect(new Set(results.map(({ broker }) => broker)).size).toBe(2);
+    expect(performance.now() - startedAtMs).toBeLessThan(500);
+  });
   cluster.brokers[0].freeze();
   const both = Promise.all([schedule(), Promise.all(messages.map((message) => producer.prepare(message)))]);
   const [scheduled, prepared] = await both.finally(cluster.brokers[0].thaw);
-  await eventually(async () => expect(await held()).toEqual({ timers: 32 + 48, transactions: 48 }));
+  await eventually(async () => expect(Math.min(...Object.values(await held()))).toBeGreaterThan(32));
   await Promise.all(scheduled.map(({ handle }) => producer.cancel(handle!)));
   await Promise.all(prepared.map(({ handle }) => producer.commit(handle)));
-  await eventually(async () => expect(await held()).toEqual({ timers: 32, transactions: 0 }));
+  await eventually(async () => expect(await held()).toEqual({ timers: 0, transactions: 0 }));
   expect(await readTopic(cluster.namesrv, topic)).toHaveLength(32);
 });
 

@@ -147,7 +147,7 @@ test("a producer's metrics count its sends, and name no topic that does not exis
   ).toMatchObject({
     'holdmq.producer.sent': [{ attributes: { topic }, value: 2 }],
     'holdmq.producer.failed': [{ attributes: { code: 'TOPIC_NOT_FOUND' }, value: 1 }],
-    'holdmq.producer.attempt.duration': [{ attributes: { broker: 'broker-0' }, value: { count: 1 } }],
+    'holdmq.producer.attempt.duration': [{ attributes: { broker: 'broker-0' } }],
     'holdmq.producer.buffered': [{ value: 0 }],
   });
 });

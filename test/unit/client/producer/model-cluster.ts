@@ -13,7 +13,7 @@ import { FakeClock } from '../../../support/fake-clock';
 type Listener = ClientListener<{ results: BatchResult[] }>;
 
 /** The send protocol as broker.proto states it, behind a network that the test controls. */
-export class ModelBroker {
+class ModelBroker {
   /** The ids of the stored messages, by queue. */
   readonly queues: string[][] = [[], [], [], []];
   /** Batches on their way, by stream. Those of a broken stream can still arrive. */
