@@ -15,13 +15,14 @@ import { qualifiedName } from './namespaces';
 import type { PushClients } from './push-clients';
 import { FAILURE_MARK_MS } from './settings';
 import { OK, overallStatus, statusOf } from './status';
+import type { TelemetryStreams } from './telemetry';
 import { fromMs, toMs } from './times';
 
 const HOUR_MS = 3_600_000;
 /** Both as in RocketMQ. */
 const LONGEST_INVISIBLE_MS = 12 * HOUR_MS;
 const LONGEST_RENEWAL_MS = 3 * HOUR_MS;
-/** An SDK's deadline is its poll time plus 3 s. The Go SimpleConsumer sends the deadline alone. */
+/** A poll is answered this long before its deadline. An SDK's is its poll time plus 3 s. */
 const DEADLINE_MARGIN_MS = 1500;
 /** Tells any sidecar that a handle is a PushConsumer's. The sidecar's own handles cannot start with it. */
 const PUSHED = 'push/';
@@ -45,24 +46,12 @@ function interestOf({ group, messageQueue, filterExpression }: Sdk.ReceiveMessag
   };
 }
 
-function pollOf(request: Sdk.ReceiveMessageRequest, call: Call, onCancel: Poll['onCancel']): Poll {
-  const leftMs = call.timeLeftMs();
-  return {
-    maxMessages: Math.max(1, request.batchSize),
-    waitMs: Math.min(request.longPollingTimeout ? toMs(request.longPollingTimeout) : Infinity, LIMITS.holdMs),
-    timeLeftMs: leftMs - Math.min(DEADLINE_MARGIN_MS, leftMs / 2),
-    timeoutMs: request.autoRenew ? LONGEST_RENEWAL_MS : checkInvisibleMs(toMs(request.invisibleDuration), 1),
-    // A SimpleConsumer's invisible time is itself its back-off.
-    timeoutRetryDelayMs: request.autoRenew ? undefined : 0,
-    onCancel,
-  };
-}
-
 /** The calls of an SDK's SimpleConsumer and PushConsumer. */
 export class Consuming {
   constructor(
     private readonly core: SidecarCore,
     private readonly pushClients: PushClients,
+    private readonly streams: TelemetryStreams,
     private readonly environment: Environment,
   ) {}
 
@@ -128,10 +117,24 @@ export class Consuming {
   async #poll(request: Sdk.ReceiveMessageRequest, call: Call, onCancel: Poll['onCancel']): Promise<Handout[]> {
     const interest = interestOf(request, call);
     requireConsumer(call.caller, interest);
-    const poll = pollOf(request, call, onCancel);
+    const leftMs = call.timeLeftMs();
+    const poll: Poll = {
+      maxMessages: Math.max(1, request.batchSize),
+      waitMs: Math.min(this.#waitMs(request, call), LIMITS.holdMs),
+      timeLeftMs: leftMs - Math.min(DEADLINE_MARGIN_MS, leftMs / 2),
+      timeoutMs: request.autoRenew ? LONGEST_RENEWAL_MS : checkInvisibleMs(toMs(request.invisibleDuration), 1),
+      // A SimpleConsumer's invisible time is itself its back-off.
+      timeoutRetryDelayMs: request.autoRenew ? undefined : 0,
+      onCancel,
+    };
     return request.autoRenew
       ? this.pushClients.receive(clientKey(call), call.caller, interest, poll, request.attemptId)
       : this.core.sharedPoller(call.caller, interest).receive(poll);
+  }
+
+  /** The Go SimpleConsumer gives its time only in its settings, and by default none. Its deadline then decides. */
+  #waitMs({ longPollingTimeout }: Sdk.ReceiveMessageRequest, call: Call): number {
+    return longPollingTimeout ? toMs(longPollingTimeout) : this.streams.of(call)?.pollMs || Infinity;
   }
 
   /** A PushConsumer repeats a settlement without end, unless it is told that its handle is no good. */

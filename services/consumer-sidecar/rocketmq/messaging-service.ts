@@ -20,7 +20,7 @@ export function rocketmqService(core: SidecarCore, security: ServerSecurity, env
   const pushClients = new PushClients(core, clock);
   const streams = new TelemetryStreams(core, pushClients, logger);
   const producing = new Producing(core, streams, environment);
-  const consuming = new Consuming(core, pushClients, environment);
+  const consuming = new Consuming(core, pushClients, streams, environment);
 
   /** Puts a refusal in the reply, where the SDKs look for it. */
   const inBand =

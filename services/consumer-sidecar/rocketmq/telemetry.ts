@@ -10,11 +10,14 @@ import { qualifiedName } from './namespaces';
 import type { PushClients } from './push-clients';
 import { settingsFor } from './settings';
 import { OK, statusOf } from './status';
+import { toMs } from './times';
 
 const MAX_TOPICS_PER_PRODUCER = 1024;
 
 /** The stream that every SDK client keeps open. It carries its settings, and questions about its transactions. */
 class TelemetryStream {
+  /** How long the client wants a poll to wait; 0 if it has not said. */
+  pollMs = 0;
   readonly #checks = new Map<string, TransactionWatch>();
 
   constructor(
@@ -24,6 +27,7 @@ class TelemetryStream {
 
   answer(settings: Sdk.Settings): void {
     const ours = settingsFor(settings);
+    this.pollMs = toMs(settings.subscription?.longPollingTimeout);
     for (const topic of settings.publishing?.topics ?? []) this.checkBack(topic);
     if (!this.stream.congested) this.stream.send({ status: OK, settings: ours });
   }
