@@ -1,0 +1,23 @@
+import { Store, type StoreOptions } from '../../../services/broker/store/store';
+import type { Environment } from '../../../services/runtime/environment';
+import { testEnvironment } from '../environment';
+
+/** A store in a real directory. A failure of its disk ends the test. */
+export const openOnDisk = (
+  dataDir: string,
+  options: Partial<StoreOptions> = {},
+  environment: Environment = testEnvironment(),
+) =>
+  Store.open(
+    {
+      dataDir,
+      brokerName: 'broker-0',
+      onReadable: () => {},
+      onFullChange: () => {},
+      onFatal: (error) => {
+        throw error;
+      },
+      ...options,
+    },
+    environment,
+  );
