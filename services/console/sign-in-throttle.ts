@@ -19,9 +19,10 @@ export class SignInThrottle {
       this.#windowEndsAtMs = this.clock.monotonicMs() + WINDOW_MS;
     }
     const failures = this.#failures.get(source) ?? 0;
-    if (failures >= FAILURES_PER_WINDOW || this.#failures.size >= MAX_TRACKED) {
+    if (failures >= FAILURES_PER_WINDOW) {
       throw new HoldMQError('BUSY', 'Too many sign-ins have failed.', 'Try again in a minute.');
     }
+    if (this.#failures.size >= MAX_TRACKED) this.#failures.delete(this.#failures.keys().next().value!);
     this.#failures.set(source, failures + 1);
     const result = check();
     this.#failures.delete(source);

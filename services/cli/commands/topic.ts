@@ -43,16 +43,19 @@ const settingFields = (topic: TopicInfo): Record<string, string | number> => ({
 });
 
 async function create(admin: Admin, flags: SettingFlags, name: string): Promise<void> {
-  if (flags.update && (await admin.topics.list()).some((topic) => topic.name === name))
-    return update(admin, flags, name);
-  const { topic, created } = await admin.topics.create(name, settingsOf(flags));
+  const made = await admin.topics.create(name, settingsOf(flags)).catch((error: unknown) => {
+    if (flags.update && error instanceof HoldMQError && error.code === 'CONFLICT') return undefined;
+    throw error;
+  });
+  if (!made) return update(admin, flags, name, { created: false });
+  const { topic, created } = made;
   const queues = `${count(topic.queues, 'queue')} on each broker`;
   await report(flags, { ...topic, created }, () =>
     created ? `Created topic ${name}, with ${queues}.` : `Topic ${name} already exists, with ${queues}.`,
   );
 }
 
-async function update(admin: Admin, flags: SettingFlags, name: string): Promise<void> {
+async function update(admin: Admin, flags: SettingFlags, name: string, more = {}): Promise<void> {
   const before = await admin.topics.get(name);
   const { retention = before.retentionMs, dropUnread = before.dropUnread } = flags;
   if (retention < before.retentionMs || (dropUnread && !before.dropUnread)) {
@@ -63,7 +66,7 @@ async function update(admin: Admin, flags: SettingFlags, name: string): Promise<
     );
   }
   const after = await admin.topics.update(name, settingsOf(flags));
-  await report(flags, after, () => changes(settingFields(before), settingFields(after)));
+  await report(flags, { ...after, ...more }, () => changes(settingFields(before), settingFields(after)));
 }
 
 async function list(admin: Admin, flags: AdminFlags): Promise<void> {

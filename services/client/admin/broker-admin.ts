@@ -67,7 +67,8 @@ export class BrokerAdmin {
       const problem = `Besides ${quote(name)} the cluster has no active broker to take its sends.`;
       throw new HoldMQError('CONFLICT', problem, 'Add or resume one first.');
     }
-    if (!options.abandon) await this.#refuseQuarantined(name);
+    // The way out of quarantine is through being active, when a running broker would take sends only to lose them.
+    if (!options.abandon || broker.up) await this.#refuseQuarantined(name);
     if (!options.abandon && !broker.up) {
       const remedy = 'Start it. If it is gone for good, retire it with --abandon, which loses its messages.';
       throw new HoldMQError('NO_BROKER', `Broker ${quote(name)} is down, so it cannot be drained.`, remedy);

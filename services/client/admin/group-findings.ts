@@ -114,12 +114,15 @@ function* loadFindings({ group: { name }, members, knownLag }: GroupProgress): G
   }
 }
 
-function* stateFindings({ group: { name, paused, subscriptions }, deadLetters }: GroupProgress): Generator<Finding> {
+function* stateFindings(
+  { group: { name, paused, subscriptions }, deadLetters }: GroupProgress,
+  evenIfIdle: boolean,
+): Generator<Finding> {
   if (paused)
     yield { cause: 'group-paused', problem: `Group "${name}" is paused.`, remedy: `Run: holdmq group resume ${name}` };
-  if (subscriptions.length === 0) {
+  if (subscriptions.length === 0 && evenIfIdle) {
     const remedy = `Start a consumer, or run: holdmq group subscribe ${name} TOPIC`;
-    yield { cause: 'no-route', problem: `Group "${name}" is subscribed to no topic.`, remedy };
+    yield { cause: 'no-members', problem: `Group "${name}" is subscribed to no topic.`, remedy };
   }
   if (deadLetters) {
     const remedy = `Read their errors with: holdmq dlq list ${name}. Then redrive or purge them.`;
@@ -137,7 +140,12 @@ export function groupFindings(progress: GroupProgress, topics: readonly TopicInf
     const spec = topics.find(({ name }) => name === topic);
     return [...memberFindings(reading, evenIfIdle), ...filterFindings(reading), ...retentionFindings(reading, spec)];
   });
-  const findings = [...stateFindings(progress), ...byTopic, ...retriedInPlace(progress), ...loadFindings(progress)];
+  const findings = [
+    ...stateFindings(progress, evenIfIdle),
+    ...byTopic,
+    ...retriedInPlace(progress),
+    ...loadFindings(progress),
+  ];
   return findings.map((finding) => ({ ...finding, group }));
 }
 

@@ -2,6 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Sessions } from '../../../services/console/sessions';
+import { SignInThrottle } from '../../../services/console/sign-in-throttle';
 import { ServerSecurity } from '../../../services/runtime/security/server-security';
 import { testEnvironment } from '../../support/environment';
 import { FakeClock } from '../../support/fake-clock';
@@ -36,6 +37,21 @@ test("signing in again and again ends only the user's own oldest sessions", () =
   const other = sessions.signIn('bo', 'b', 'here');
   const own = Array.from({ length: 17 }, () => sessions.signIn('ana', 'a', 'here'));
   expect([other, own[0], own[1]].map((token) => sessions.workspace(token) !== undefined)).toEqual([true, false, true]);
+});
+
+test('a flood of made-up names does not stop real users from signing in', () => {
+  const throttle = new SignInThrottle(new FakeClock());
+  const wrong = () => {
+    throw 'wrong';
+  };
+  for (let name = 0; name < 20_000; name++) {
+    try {
+      throttle.attempt(`there ${name}`, wrong);
+    } catch (thrown) {
+      if (thrown !== 'wrong') throw thrown;
+    }
+  }
+  expect(throttle.attempt('here ana', () => 'signed in')).toBe('signed in');
 });
 
 test('ten wrong passwords stop that address for a minute, and lock nobody else out', () => {

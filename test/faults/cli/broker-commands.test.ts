@@ -1,4 +1,5 @@
-import { rmSync } from 'node:fs';
+import { readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { startOperated, type Operated } from '../../support/admin/operator';
 import { eventually } from '../../support/eventually';
 
@@ -44,6 +45,42 @@ test('while a broker is down the lag is unknown, never 0, and nothing that needs
 
   await (await mq.cluster.brokers[1].start()).ready();
   await eventually(async () => expect((await mq.admin.groups.progress(group)).lag).toBe(40));
+  await mq.admin.topics.delete(topic);
+});
+
+test('damage is named by the doctor until it is accepted', async () => {
+  const { topic } = await mq.topic({ queues: 1 });
+  const orderKey = `key-${(await sendKeyed(topic)).findIndex(({ broker }) => broker === 'broker-1')}`;
+  await mq.producer.send({ topic, orderKey, body: 'to be damaged' });
+  await mq.producer.send({ topic, orderKey, body: 'intact' });
+  await mq.cluster.brokers[1].stop();
+  const log = join(mq.cluster.dataDir(1), 'commitlog');
+  for (const path of readdirSync(log).map((name) => join(log, name))) {
+    const bytes = readFileSync(path);
+    const at = bytes.indexOf('to be damaged');
+    if (at >= 0) writeFileSync(path, bytes.fill(0, at, at + 1));
+  }
+  await (await mq.cluster.brokers[1].start()).ready();
+
+  const { messages } = await mq.admin.messages.browse(topic, { limit: 100 });
+  expect([messages.length, String(messages[0].body)]).toEqual([41, 'intact']);
+  const serverProblems = async () => (await mq.admin.diagnose()).filter(({ cause }) => cause === 'server-problem');
+  await eventually(async () => expect((await serverProblems())[0].remedy).toContain('holdmq broker accept'));
+  expect((await mq.holdmq('broker', 'accept', 'broker-1', '--force', '--json')).accepted).not.toEqual([]);
+  expect(await serverProblems()).toEqual([]);
+  await mq.admin.topics.delete(topic);
+});
+
+test('a broker that is gone for good can be abandoned, and the lag is known again', async () => {
+  const gone = await mq.cluster.addBroker();
+  const { topic, group } = await mq.topic();
+  await mq.admin.groups.subscribe(group, topic);
+  await gone.kill();
+  await eventually(async () => expect((await mq.admin.brokers.get('broker-2')).up).toBe(false));
+  expect((await mq.cluster.run(['broker', 'retire', 'broker-2', '--abandon'])).stderr).toContain('will be lost');
+  await mq.holdmq('broker', 'retire', 'broker-2', '--abandon', '--force');
+  await sendKeyed(topic);
+  expect((await mq.admin.groups.progress(group)).lag).toBe(40);
   await mq.admin.topics.delete(topic);
 });
 
