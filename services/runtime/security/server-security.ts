@@ -6,7 +6,7 @@ import { formatAddress, isLoopback, type Address } from '../address';
 import type { Environment } from '../environment';
 import { ANYONE, Caller } from './caller';
 import { readSecretFile } from './secret-file';
-import { readUsers, type User } from './users';
+import type * as UsersFile from './users';
 
 /** Files are read again, not watched: Kubernetes swaps a Secret's files through links that watchers miss. */
 const RELOAD_PERIOD_MS = 2000;
@@ -25,7 +25,7 @@ const digest = (text: string): Buffer => createHash('sha256').update(text).diges
 /** A server's certificate and users, kept in step with their files. */
 export class ServerSecurity {
   #tls: { readonly pem: string; readonly context: SecureContext } | undefined;
-  #accounts: Map<string, { readonly user: User; readonly caller: Caller }> | undefined;
+  #accounts: Map<string, { readonly user: UsersFile.User; readonly caller: Caller }> | undefined;
   readonly #listeners = new Set<() => void>();
 
   constructor(
@@ -117,6 +117,8 @@ export class ServerSecurity {
 
   #loadUsers(): void {
     if (!this.options.users) return;
+    // eslint-disable-next-line @typescript-eslint/no-require-imports -- its parsers are a fifth of a server's start-up
+    const { readUsers } = require('./users') as typeof UsersFile;
     const before = this.#accounts;
     const accounts = readUsers(this.options.users).map((user) => {
       const known = before?.get(user.name);
