@@ -88,9 +88,10 @@ export class Registration {
 
   #send(specs?: Specs): void {
     const { name, store } = this.context;
-    const { id: storeId, runId, runNumber, syncedPosition: logPosition } = store;
+    const { id: storeId, runId, runNumber, startPosition, syncedPosition: logPosition } = store;
     const writable = !this.#leaving && !store.full;
-    const status = { name, address: this.options.address, storeId, runId, runNumber, logPosition, writable };
+    const { address } = this.options;
+    const status = { name, address, storeId, runId, runNumber, startPosition, logPosition, writable };
     this.#link?.send({ status, specs });
   }
 
