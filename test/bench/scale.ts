@@ -49,8 +49,15 @@ async function trial(queues: number, messages: number, besideHead: boolean) {
     const [backlog, head] = [await target('backlog', queues), await target('head', 1)];
     const figures: Record<string, string> = {};
 
-    figures['produce, msg/s'] = whole(await fill(backlog, messages));
-    figures['peak RSS while producing, MB'] = whole(broker.usage().peakRssBytes / 1e6);
+    const measure = async (phase: string, load: typeof fill) => {
+      const before = broker.usage();
+      figures[`${phase}, msg/s`] = whole(await load(backlog, messages));
+      const { cpuMs, peakRssBytes } = broker.usage();
+      figures[`${phase}, broker µs/msg`] = (((cpuMs - before.cpuMs) * 1000) / messages).toFixed(1);
+      figures[`${phase}, peak RSS MB`] = whole(peakRssBytes / 1e6);
+    };
+
+    await measure('produce', fill);
 
     await broker.kill();
     evict(cluster.dataDir(0));
@@ -76,8 +83,7 @@ async function trial(queues: number, messages: number, besideHead: boolean) {
       evict(cluster.dataDir(0));
     }
 
-    figures['cold drain, msg/s'] = whole(await drain(backlog, messages));
-    figures['peak RSS while draining, MB'] = whole(broker.usage().peakRssBytes / 1e6);
+    await measure('cold drain', drain);
     return figures;
   } finally {
     await cluster.destroy();

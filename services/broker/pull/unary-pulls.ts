@@ -1,6 +1,7 @@
 import { HoldMQError } from '../../protocol/errors';
 import type { PullRequest, PullResponseInput } from '../../protocol/generated/wire';
 import { MIB } from '../../protocol/limits';
+import { deferred } from '../../runtime/deferred';
 import type { UnaryCall } from '../../runtime/rpc/handlers';
 import type { Pull } from './pull';
 import type { PullLane } from './pull-lane';
@@ -29,27 +30,26 @@ export class UnaryPulls {
     const holdMs = Math.max(0, Math.min(request.holdMs, Math.floor(call.timeLeftMs() * HELD_SHARE_OF_DEADLINE)));
     let open: Pull | undefined;
     let answerBytes = 0;
+    const { promise, resolve, reject } = deferred<PullResponseInput>();
 
     connection.calls++;
-    const answered = new Promise<PullResponseInput>((resolve, reject) =>
-      this.pulls.open({ ...request, holdMs }, call.caller, {
-        lane: connection.lane,
-        onPullOpened: (pull) => (open = pull),
-        onPullAnswered(_pull, response, sizeBytes) {
-          connection.untakenBytes += answerBytes = sizeBytes;
-          resolve(response);
-        },
-        onPullRefused: (_pull, thrown) => reject(thrown),
-        onPullDropped: () => reject(new HoldMQError('CLOSED', 'The lease ended, or has a newer pull.', 'Pull again.')),
-      }),
-    );
     call.onClose(() => {
       if (open) this.pulls.drop(open);
       if (--connection.calls === 0) this.#connections.delete(peer);
       connection.untakenBytes -= answerBytes;
       connection.lane.resume();
     });
-    return answered;
+    this.pulls.open({ ...request, holdMs }, call.caller, {
+      lane: connection.lane,
+      onPullOpened: (pull) => (open = pull),
+      onPullAnswered(_pull, response, sizeBytes) {
+        connection.untakenBytes += answerBytes = sizeBytes;
+        resolve(response);
+      },
+      onPullRefused: (_pull, thrown) => reject(thrown),
+      onPullDropped: () => reject(new HoldMQError('CLOSED', 'The lease ended, or has a newer pull.', 'Pull again.')),
+    });
+    return promise;
   }
 
   #connect(peer: string): Connection {
