@@ -28,7 +28,7 @@ import { Transactions } from './transactions';
 
 export type { BatchToStore } from './batches';
 export type { ReadRequest, ReadResult } from './queue-read';
-export type { Cursor, CursorRef } from './state/cursor';
+export type { Cursor } from './state/cursor';
 export type { Transaction as OpenTransaction } from './state/operations';
 export type { Queue } from './state/queue';
 

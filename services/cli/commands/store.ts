@@ -29,7 +29,7 @@ const forPeople = (verdict: Verdict): string =>
       ]),
     isIntact(verdict)
       ? `No ${verdict.damage.length > 0 ? 'new ' : ''}damage.`
-      : `Damaged. Restore the volume from a snapshot, or start the broker and run: holdmq broker accept ${verdict.broker}`,
+      : 'Damaged. Restore the volume from a snapshot, or start the broker, which passes over what it cannot read.',
   );
 
 async function verify(flags: { dataDir: string; json?: boolean }): Promise<void> {

@@ -10,7 +10,7 @@ import { ROW, ROW_BYTES, type Span } from './segment-index';
 export const INDEX_LAYOUT = 1;
 export const PAGE_BYTES = 4096;
 const PAGE_CRC_AT = PAGE_BYTES - 4;
-export const HASH_ITEM_BYTES = 8;
+const HASH_ITEM_BYTES = 8;
 const BUCKETS = 256;
 
 export const SPAN = { first: 0, last: 8, newestAtMs: 16, queue: 24, count: 28, bytes: 32, firstRow: 36 } as const;
