@@ -1,0 +1,45 @@
+import { found, type Findings } from '../../support/load/check-history';
+import { freezeConsumer, killConsumer, scaleAndRestart } from '../../support/load/scenarios/consumers';
+import { play } from '../../support/load/stage';
+
+jest.setTimeout(300_000);
+
+test('consumers that go 1, 4, 2 and are then all restarted lose nothing, repeat nothing and keep order', async () => {
+  const { broken, marks, figures } = await play(scaleAndRestart);
+  expect(found({ ...broken, ...marks })).toEqual({});
+  expect(figures.movedQueues).toBeGreaterThanOrEqual(16);
+});
+
+/** The first runs of repeated messages that the victim did not have, or whose acks were on disk before the fault. */
+function needlessRepeats(
+  { duplicates, interrupted }: Findings['marks'],
+  victim: string,
+  committed: Map<string, number>,
+) {
+  const victims = duplicates.map(({ runs }) => runs.find(({ by }) => by === victim) ?? runs[0]);
+  return [...victims, ...interrupted].filter(
+    ({ by, queue, offset }) => by !== victim || offset < committed.get(queue)!,
+  );
+}
+
+describe.each(['library', 'sidecar'] as const)('a consumer on the %s', (face) => {
+  test('that is killed loses nothing, and only its unconfirmed messages repeat', async () => {
+    const { broken, marks, victim, stalled, committed } = await play(killConsumer(face));
+    const { duplicates: _d, interrupted, ...others } = marks;
+    expect(found({ ...broken, ...others, needless: needlessRepeats(marks, victim, committed) })).toEqual({});
+    expect(interrupted.map(({ run }) => run)).toContain(stalled.run);
+  });
+
+  test('that is frozen is replaced, and when it resumes it is fenced and its handler is aborted', async () => {
+    const { broken, marks, victim, stalled, committed, abort } = await play(freezeConsumer(face));
+    const { failedSends, unansweredSends, fencedOverlaps, staleStarts } = marks;
+    const needless = needlessRepeats(marks, victim, committed);
+    expect(found({ ...broken, failedSends, unansweredSends, needless })).toEqual({});
+    expect(abort).toMatchObject({ type: 'aborted', reason: 'LEASE_LOST' });
+    const [, successor] = fencedOverlaps.find(([{ run }]) => run === stalled.run)!;
+    expect(successor.epoch).toBeGreaterThan(stalled.epoch);
+    // The freeze can fall between the last look at the lease and a handler's first line. A sidecar's whole window of
+    // credit can be on its way by then.
+    expect(staleStarts.length).toBeLessThanOrEqual(face === 'library' ? 1 : 32);
+  });
+});

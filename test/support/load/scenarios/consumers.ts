@@ -1,0 +1,70 @@
+import type { Event, Started } from '../history';
+import { GROUP, type App, type Stage } from '../stage';
+import { moves } from '../timings';
+
+/** Consumers go 1, 4, 2; each is replaced in turn; then all stop, and others start. */
+export async function scaleAndRestart(stage: Stage) {
+  await stage.open();
+  const [, first] = await Promise.all([stage.producer(), stage.consumer()]);
+  await stage.flowing();
+  const sinceMs = Date.now();
+  const [second, ...lasting] = await Promise.all([true, false, true].map((sidecar) => stage.consumer({ sidecar })));
+  await stage.flowing();
+  await Promise.all([stage.stop(first), stage.stop(second)]);
+  await stage.flowing();
+  const replacements: App[] = [];
+  for (const app of lasting) {
+    await stage.stop(app);
+    replacements.push(await stage.consumer({ sidecar: app.sidecar !== undefined }));
+    await stage.flowing();
+  }
+  const figures = moves(stage.history.events, sinceMs);
+
+  await Promise.all(replacements.map((app) => stage.stop(app)));
+  await Promise.all([stage.consumer(), stage.consumer({ sidecar: true })]);
+  await stage.flowing();
+  return { ...(await stage.audit()), figures };
+}
+
+export type Face = 'library' | 'sidecar';
+
+/** Starts the load, and has one consumer's handler hang, so that the fault is sure to catch it at work. */
+async function pickVictim(stage: Stage, face: Face) {
+  await stage.open();
+  const victim = (await stage.load())[face === 'library' ? 0 : 1];
+  const stalling = stage.history.sees('a handler to hang', ({ stalls }) => stalls);
+  victim.program.signal('SIGUSR2');
+  const stalled = (await stalling) as Event<Started>;
+  const { queues } = await stage.admin.groups.progress(GROUP);
+  const committed = new Map(
+    queues.map(({ broker, queueId, consumerOffset }) => [`${broker}/${queueId}`, consumerOffset]),
+  );
+  // A pod's containers are killed or frozen together.
+  const processes = victim.sidecar ? [victim.sidecar, victim.program] : [victim.program];
+  return { victim, stalled, committed, processes };
+}
+
+export const killConsumer = (face: Face) => async (stage: Stage) => {
+  const { victim, processes, ...before } = await pickVictim(stage, face);
+  const sinceMs = Date.now();
+  await Promise.all(processes.map((each) => each.kill()));
+  stage.forget(victim);
+  await stage.flowing();
+  return { ...(await stage.audit()), victim: victim.name, ...before, figures: moves(stage.history.events, sinceMs) };
+};
+
+export const freezeConsumer = (face: Face) => async (stage: Stage) => {
+  const { history } = stage;
+  const { victim, processes, ...before } = await pickVictim(stage, face);
+  const sinceMs = Date.now();
+  for (const each of processes) each.freeze();
+  await history.settled();
+  await history.settled();
+  const figures = moves(history.events, sinceMs);
+
+  const aborting = history.sees('the hung handler to be aborted', ({ run }) => run === before.stalled.run);
+  for (const each of processes) each.thaw();
+  const abort = await aborting;
+  await stage.flowing();
+  return { ...(await stage.audit()), victim: victim.name, ...before, abort, figures };
+};
