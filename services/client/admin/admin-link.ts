@@ -113,6 +113,13 @@ export class AdminLink {
     return (await this.cluster.route(checkReadableTopic(topic), { timeoutMs: this.timeoutMs })).topic;
   }
 
+  async requireBroker(name: string): Promise<BrokerRoute> {
+    checkName('broker', name);
+    const route = (await this.catalogue()).brokers.find((broker) => broker.name === name);
+    if (route) return route;
+    throw new HoldMQError('BROKER_NOT_FOUND', `The cluster has no broker "${name}".`, 'See: holdmq cluster status');
+  }
+
   async requireGroup(name: string): Promise<{ group: GroupSpec; members: MemberReport[] }> {
     const { group, members } = await this.namesrv(NAMESRV_SERVICE.DescribeGroup, { group: checkName('group', name) });
     if (!group) throw groupNotFound(name);

@@ -1,6 +1,6 @@
 import { HoldMQError, quote } from '../../protocol/errors';
 import type { BrokerState as WireState } from '../../protocol/generated/wire';
-import { checkName, groupOfDeadLetterTopic } from '../../protocol/names';
+import { groupOfDeadLetterTopic } from '../../protocol/names';
 import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
 import { sleep } from '../../runtime/clock';
 import { inParallel, requireAll, sum, unless, type AdminLink } from './admin-link';
@@ -33,14 +33,7 @@ export class BrokerAdmin {
   constructor(private readonly link: AdminLink) {}
 
   async get(name: string): Promise<BrokerInfo> {
-    checkName('broker', name);
-    const route = (await this.link.catalogue()).brokers.find((broker) => broker.name === name);
-    if (route) return brokerInfo(route);
-    throw new HoldMQError(
-      'BROKER_NOT_FOUND',
-      `The cluster has no broker ${quote(name)}.`,
-      'See: holdmq cluster status',
-    );
+    return brokerInfo(await this.link.requireBroker(name));
   }
 
   /** Sends without an order key go elsewhere. It keeps serving consumers, and the order keys that live on it. */

@@ -55,8 +55,8 @@ export class DeadLetterAdmin {
    * It takes a message id or `TOPIC/BROKER/QUEUE/OFFSET`, and returns the places that it was taken from.
    */
   async add(group: string, idOrPlace: string, topic?: string): Promise<MessagePlace[]> {
-    await Promise.all([this.link.requireGroup(group), this.link.catalogue()]);
     const given = parsePlace(idOrPlace);
+    await Promise.all([this.link.requireGroup(group), given && this.link.requireBroker(given.broker)]);
     const places = given ? [given] : await this.#unsettledPlaces(group, idOrPlace, topic);
     for (const { broker, ...place } of places) {
       const asked = this.link.broker(broker, BROKER_ADMIN_SERVICE.DeadLetterMessage, { group, ...place });

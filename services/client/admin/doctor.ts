@@ -34,6 +34,13 @@ async function orNoRoute(look: Promise<Finding[]>): Promise<Finding[]> {
   }
 }
 
+const notSubscribed = (group: string, topic: string): Finding => ({
+  cause: 'no-members',
+  group,
+  problem: `Group "${group}" is not subscribed to topic "${topic}".`,
+  remedy: `Check the topic's name in the consumer, or run: holdmq group subscribe ${group} ${topic}`,
+});
+
 async function lookAgain(link: AdminLink, groups: GroupProgress[], stuckAfterMs: number): Promise<Finding[]> {
   const suspects = groups.filter((progress) => hangingQueues(progress, stuckAfterMs).length > 0);
   if (suspects.length > 0) await sleep(link.clock, SECOND_LOOK_AFTER_MS);
@@ -56,6 +63,7 @@ async function examineGroups(link: AdminLink, status: ClusterStatus, options: Di
   const topics = group === undefined ? status.topics.map(({ name }) => name) : groups.flatMap(topicsOf);
   return [
     ...(topic === undefined ? topics : [topic]).flatMap((name) => [...topicFindings(status, name)]),
+    ...(group !== undefined && topic !== undefined && !topics.includes(topic) ? [notSubscribed(group, topic)] : []),
     ...groups.flatMap((progress) => groupFindings(progress, status.topics, (group ?? topic) !== undefined)),
     ...(await lookAgain(link, groups, stuckAfterMs)),
   ];

@@ -65,7 +65,7 @@ export class MessageAdmin {
     const place = parsePlace(idOrPlace);
     let messageId: string | undefined = idOrPlace;
     if (place) {
-      await this.link.requireTopic(place.topic);
+      await Promise.all([this.link.requireTopic(place.topic), this.link.requireBroker(place.broker)]);
       const [message] = await readFirst(this.link, { ...place, start: place.offset, end: place.offset + 1 }, 1);
       messageId = message?.messageId;
     }

@@ -40,10 +40,11 @@ describe('in a group', () => {
   test('no members: the command names it, and fails', async () => {
     const { topic, group } = await mq.topic();
     expect((await finding('no-members', { group })).problem).toContain('does not exist');
-    await mq.admin.groups.subscribe(group, topic);
+    await mq.admin.groups.subscribe(group, (await mq.topic()).topic);
+    await follow(await finding('no-members', { group, topic }));
     await mq.send(topic, 3);
     const { code, stdout } = await mq.cluster.run(['doctor', '--group', group]);
-    expect(stdout).toMatch(/^\[no-members\] .*3 messages.*\n {2}Start a consumer/);
+    expect(stdout).toMatch(/^\[no-members\] .*3 messages.*\n {2}Start a consumer/m);
     expect(code).toBe(1);
   });
 

@@ -163,6 +163,7 @@ describe('message', () => {
     expect(await mq.holdmq('message', 'get', messageId)).toMatch(/^dead +dead +1 +card declined$/m);
     expect(await mq.holdmq('message', 'find', 'order-17')).toContain(messageId);
     await expect(mq.admin.deadLetters.add('retrying', messageId)).rejects.toThrow('holds nothing back');
+    await expect(mq.admin.messages.get(`${topic}/brokr-0/0/0`)).rejects.toMatchObject({ code: 'BROKER_NOT_FOUND' });
     expect(await refusal('message', 'get', 'no-such-id')).toContain('MESSAGE_NOT_FOUND');
   });
 
