@@ -4,19 +4,12 @@ import { unary, type Handlers } from '../runtime/rpc/handlers';
 import type { Caller } from '../runtime/security/caller';
 import type { Replica } from './replica';
 import { brokerProblems, setBrokerState } from './rules/brokers';
-import {
-  deleteGroup,
-  ensureSubscription,
-  membersOf,
-  resetGroup,
-  updateGroup,
-  type GroupDefaults,
-} from './rules/groups';
+import { deleteGroup, ensureSubscription, resetGroup, updateGroup, type GroupDefaults } from './rules/groups';
 import { GROUPS, TOPICS } from './rules/named-specs';
 import { brokerRoutes } from './rules/routes';
 import { checkTopicSettings, createTopic, deleteTopic, updateTopic } from './rules/topics';
 import { changeSpecs, lookUp } from './spec-change';
-import type { State } from './state/state';
+import { membersOf, type State } from './state/state';
 import type { StreamHandlers } from './stream-handlers';
 
 type CallHandlers = Omit<Handlers<NamesrvServiceDefinition>, keyof StreamHandlers>;

@@ -10,10 +10,9 @@ import type {
 } from '../../protocol/generated/wire';
 import { checkName, checkReadableTopic } from '../../protocol/names';
 import { checkLabel, checkRange, NAMESRV_LIMITS } from '../limits';
-import { membersOf } from '../rules/groups';
 import { GROUPS } from '../rules/named-specs';
 import { isInformed } from '../rules/routes';
-import { memberKey, membersByGroup, type Membership, type Presence, type State } from '../state/state';
+import { memberKey, membersByGroup, membersOf, type Membership, type Presence, type State } from '../state/state';
 import { Link, TICK_MS } from './link';
 
 /**
@@ -25,7 +24,13 @@ const LINGER_MS = 1000;
 /** Stands for a member that others remember and that has not come back to an emptied registry yet. */
 export const PLACEHOLDER: Presence = { replica: '', link: '' };
 
-const sizeOf = (member: Member): number => Buffer.byteLength(JSON.stringify(member));
+/** Remembered, since each member that joins adds up the sizes of all the others. */
+const sizes = new WeakMap<Member, number>();
+
+function sizeOf(member: Member): number {
+  if (!sizes.has(member)) sizes.set(member, Buffer.byteLength(JSON.stringify(member)));
+  return sizes.get(member)!;
+}
 
 function checkMember(member: Member | null): Member {
   if (!member) throw new HoldMQError('INVALID_ARGUMENT', 'The member is missing.', 'Send it in each frame.');
@@ -81,7 +86,7 @@ export class MemberLink extends Link<JoinGroupResponseInput> {
       caller.require('consume', 'group', frame.group);
       checkName('group', frame.group);
       checkRange('The number of known members', frame.knownMembers.length, 0, NAMESRV_LIMITS.membersPerGroup);
-      [this.#knownMembers, this.#load] = [frame.knownMembers.map(checkMember), frame.load];
+      [this.#knownMembers, this.#load] = [frame.knownMembers, frame.load];
     } else if (frame.group !== earlier.group || frame.member?.id !== earlier.member?.id) {
       throw new HoldMQError('INVALID_ARGUMENT', 'A stream speaks for one member of one group.', 'Open another.');
     }
@@ -113,8 +118,8 @@ export class MemberLink extends Link<JoinGroupResponseInput> {
     const missing = state.inGrace
       ? this.#knownMembers.filter(({ id }) => !state.members.get(memberKey(group, id)))
       : [];
-    const absent = missing.filter(({ id }) => id !== member.id);
-    if (member !== this.#row?.member) checkRoom(state, group, [member, ...absent]);
+    const absent = missing.filter(({ id }) => id !== member.id).map(checkMember);
+    if (absent.length > 0 || !isDeepStrictEqual(member, found?.member)) checkRoom(state, group, [member, ...absent]);
 
     for (const other of absent) {
       const row = { group, member: other, load: null, reliesOn: other.subscriptions, joinedAtMs: state.nowMs };

@@ -14,7 +14,7 @@ import { checkName, groupOfDeadLetterTopic } from '../../protocol/names';
 import { deadLetterSpec } from '../../protocol/specs';
 import type { Random } from '../../runtime/random';
 import { checkLabel, checkRange, NAMESRV_LIMITS } from '../limits';
-import { MARK, membersByGroup, type Membership, type State } from '../state/state';
+import { MARK, membersByGroup, membersOf, type Membership, type State } from '../state/state';
 import { checkRoomForSpecs, findReadableTopic, GROUPS } from './named-specs';
 
 /** What a new group is made from. */
@@ -148,8 +148,6 @@ export function dropSubscriptionsTo(state: State, topicId: string): void {
     if (subscriptions.length < group.subscriptions.length) GROUPS.save(state, { ...group, subscriptions });
   }
 }
-
-export const membersOf = (state: State, group: string): Membership[] => membersByGroup(state).get(group) ?? [];
 
 /** Where no member relies on the filter in force any more, the filter of the member that has waited longest takes over. */
 export function takeOverFilters(state: State): void {

@@ -81,11 +81,16 @@ export const specStamp = ({ marks }: Tables): number => marks.get(MARK.specStamp
 
 export const memberKey = (group: string, id: string): string => `${group}/${id}`;
 
+const byAge = (a: Membership, b: Membership): number =>
+  a.joinedAtMs - b.joinedAtMs || (a.member.id < b.member.id ? -1 : 1);
+
+/** The oldest first. */
+export const membersOf = ({ members }: Tables, name: string): Membership[] =>
+  members.values(({ group }) => group === name).sort(byAge);
+
 /** Each group's members, the oldest first. */
 export function membersByGroup({ members }: Tables): Map<string, Membership[]> {
   const groups = new Map<string, Membership[]>();
-  const byAge = (a: Membership, b: Membership): number =>
-    a.joinedAtMs - b.joinedAtMs || (a.member.id < b.member.id ? -1 : 1);
   for (const membership of members.values().sort(byAge)) {
     const others = groups.get(membership.group);
     if (others) others.push(membership);

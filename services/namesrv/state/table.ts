@@ -26,7 +26,11 @@ export class Table<Row> {
     return kept.concat([...this.changes].filter((change): change is [string, Row] => change[1] !== undefined));
   }
 
-  values(): Row[] {
-    return this.entries().map(([, row]) => row);
+  /** Without `passes`, all rows. */
+  values(passes: (row: Row) => boolean = () => true): Row[] {
+    const found: Row[] = [];
+    this.rows.forEach((row, name) => passes(row) && !this.changes.has(name) && found.push(row));
+    this.changes.forEach((row) => row !== undefined && passes(row) && found.push(row));
+    return found;
   }
 }
