@@ -14,7 +14,7 @@ function save(state: State, spec: BrokerSpec, change: Partial<BrokerSpec>): Brok
 
 /** Whether `next` carries on the store's history from where `last` had got to. */
 const continues = (last: BrokerStatus, next: BrokerStatus): boolean =>
-  next.runId === last.runId || (next.runNumber > last.runNumber && next.logPosition >= last.logPosition);
+  next.runId === last.runId || (next.runNumber > last.runNumber && next.startPosition >= last.logPosition);
 
 const twinError = (holder: Registration, address: string): HoldMQError =>
   new HoldMQError(
@@ -58,7 +58,7 @@ export function examineVolume(state: State, status: BrokerStatus): string | unde
     reason = `It came back with an empty or foreign volume (store ${storeId}, not ${spec.storeId}).`;
   } else if (last?.storeId === storeId && !continues(last, status)) {
     reason =
-      `It came back with an older copy of its volume (run ${status.runNumber} at log position ${status.logPosition}, ` +
+      `It came back with an older copy of its volume (run ${status.runNumber} from log position ${status.startPosition}, ` +
       `after run ${last.runNumber} had reached ${last.logPosition}).`;
   }
   if (reason) save(state, spec, { state: 'BROKER_STATE_QUARANTINED', reason });

@@ -134,6 +134,7 @@ export class TestReplica {
       storeId: `store-${name}`,
       runId: 'run-1',
       runNumber: 1,
+      startPosition: 100,
       logPosition: 100,
     };
     return new BrokerPeer(this, { name, ...usual, writable: true, ...status }, volume);

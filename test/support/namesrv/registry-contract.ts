@@ -222,7 +222,7 @@ export function describeRegistryContract(makeRegistry: RegistryFactory) {
       for (const status of [
         { storeId: 'other' },
         { runId: 'copy' },
-        { runId: 'copy', runNumber: 2, logPosition: 50 },
+        { runId: 'copy', runNumber: 2, startPosition: 50 },
       ]) {
         await two.connectBroker('a', { address: 'twin:10911', ...status }).isRefused('BROKER_TWIN');
       }
@@ -241,9 +241,9 @@ export function describeRegistryContract(makeRegistry: RegistryFactory) {
     });
 
     test.each([
-      ['an empty volume', { storeId: 'fresh', logPosition: 0 }],
-      ['a volume restored from this run', { runNumber: 2, logPosition: 99 }],
-      ['a volume restored from an earlier run', { runNumber: 1, logPosition: 200 }],
+      ['an empty volume', { storeId: 'fresh', startPosition: 0 }],
+      ['a volume restored from this run', { runNumber: 2, startPosition: 99, logPosition: 200 }],
+      ['a volume restored from an earlier run', { runNumber: 1, startPosition: 200, logPosition: 200 }],
     ])('quarantine a broker that returns with %s, until it is accepted', async (_name, status) => {
       const { one, two, a } = await startPair();
       a.crash();
