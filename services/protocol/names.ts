@@ -7,8 +7,11 @@ const DEAD_LETTER_PREFIX = '%DLQ%';
 /** The queue id of a group's retry queue for a topic. Each broker has one, and it goes with that broker's queue 0. */
 export const RETRY_QUEUE_ID = -1;
 
+export const isName = (name: unknown): boolean =>
+  typeof name === 'string' && NAME.test(name) && name !== '.' && name !== '..';
+
 export function checkName(kind: 'topic' | 'group' | 'broker' | 'instance' | 'user', name: unknown): string {
-  if (typeof name === 'string' && NAME.test(name) && name !== '.' && name !== '..') return name;
+  if (isName(name)) return name as string;
   throw new HoldMQError(
     'INVALID_NAME',
     typeof name === 'string' ? `${quote(name)} is not a valid ${kind} name.` : `The ${kind} name is missing.`,

@@ -1,6 +1,7 @@
 import type { TransactionWatch } from '../../client/producer/transaction-watch';
 import { HoldMQError } from '../../protocol/errors';
 import type * as Sdk from '../../protocol/generated/rocketmq-wire';
+import { isName } from '../../protocol/names';
 import type { Logger } from '../../runtime/logger';
 import type { Call, ServerStream, StreamListener } from '../../runtime/rpc/handlers';
 import type { SidecarCore } from '../sidecar-core';
@@ -32,11 +33,14 @@ class TelemetryStream {
     if (!this.stream.congested) this.stream.send({ status: OK, settings: ours });
   }
 
-  /** Asks this client about the topic's overdue transactions, if it may decide them. */
+  /**
+   * Asks this client about the topic's overdue transactions, if it may decide them. An SDK also lists topics
+   * that it failed to send to, and those must not cost it the stream.
+   */
   checkBack(resource: Sdk.Resource | null): void {
     const { stream } = this;
     const topic = qualifiedName(stream, resource);
-    if (this.#checks.has(topic) || !stream.caller.may('publish', 'topic', topic)) return;
+    if (this.#checks.has(topic) || !isName(topic) || !stream.caller.may('publish', 'topic', topic)) return;
     if (this.#checks.size >= MAX_TOPICS_PER_PRODUCER) {
       const problem = `The producer names more than ${MAX_TOPICS_PER_PRODUCER} topics.`;
       throw new HoldMQError('INVALID_ARGUMENT', problem, 'Declare only those that it sends transactions to.');

@@ -204,6 +204,13 @@ test('a stream with a deadline of 60 years, as the Java SDK gives, stays open', 
   expect(response['grpc-status']).toBeUndefined();
 });
 
+test('a producer that lists a misnamed or forbidden topic still gets its settings', async () => {
+  const settings = { publishing: { topics: [{ name: 'a|b' }, { name: 'own' }, { name: 'foreign' }] } };
+  for (const user of ['root', 'stranger']) {
+    expect(await call('Telemetry', { settings }, { user })).toMatchObject([{ status: { code: 'OK' } }]);
+  }
+});
+
 test('a lite consumer is refused when it starts', async () => {
   const settings = { clientType: 'LITE_PUSH_CONSUMER' };
   await expect(call('Telemetry', { settings })).rejects.toMatchObject({ code: status.UNIMPLEMENTED });
