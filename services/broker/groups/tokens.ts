@@ -30,9 +30,6 @@ export function namesIn(token: string): Names {
   return { group, topic };
 }
 
-export const notAToken = (kind: 'lease' | 'cursor'): HoldMQError =>
-  new HoldMQError('INVALID_HANDLE', `That is not a ${kind} token.`, 'Pass it on exactly as it came in the grant.');
-
 export const leaseToken = ({ group, topic }: Names, id: string): string => [group, topic, id].join(SEPARATOR);
 
 /** Differs once the group or the topic has been made anew, or the cursor has been reset. */
@@ -47,6 +44,12 @@ export function readCursorToken(token: string, caller: Caller): CursorClaim {
   const [group = '', topic = '', queue = '', instance = '', stamp = '', runId] = token.split(SEPARATOR, 6);
   requireConsumer(caller, { group, topic });
   const queueId = Number(queue);
-  if (runId === undefined || !Number.isInteger(queueId)) throw notAToken('cursor');
+  if (runId === undefined || !Number.isInteger(queueId)) {
+    throw new HoldMQError(
+      'INVALID_HANDLE',
+      'That is not a cursor token.',
+      'Pass it on exactly as it came in the grant.',
+    );
+  }
   return { group, topic, queueId, instance, stamp, runId };
 }

@@ -1,3 +1,4 @@
+import { NAMESRV_SERVICE } from '../../../services/protocol/services';
 import { TIMING } from '../../../services/protocol/timing';
 import { bodiesOf, message } from '../../support/broker/broker-client';
 import { rigForEachTest, type BrokerRig } from '../../support/broker/broker-rig';
@@ -169,6 +170,23 @@ test('a member with another filter is refused with both filters, so that it skip
     problem: expect.stringMatching(/"x \|\| z".*"y"/),
   });
   await member.acquire({ ...tagged, filter: { tags: 'z||x' } });
+});
+
+test('when another filter takes over, the owner can finish but pulls no more, and its successor gets the rest', async () => {
+  const { member, grant } = await owner();
+  const held = member.pull(grant, { offset: 4, holdMs });
+  await rig.held(1);
+  const filter = { tags: 'new' };
+  const joined = rig.namesrv.channel.open(NAMESRV_SERVICE.JoinGroup, { onFrame() {}, onClose() {} });
+  joined.send({ group: 'g', member: { id: 'successor', subscriptions: [{ topic: 't', filter }] } });
+  await expect(held).rejects.toMatchObject({ code: 'SUBSCRIPTION_MISMATCH' });
+  const next = await successor({ filter });
+  await rig.broker.send('t', [message('for the new filter', { tag: 'new' })]);
+  await member.ack(grant, 0, 4);
+  await member.release(grant);
+  expect(member.notices).toEqual([]);
+  expect(bodiesOf(await next.member.pull(await next.granted))).toEqual(['for the new filter']);
+  joined.cancel();
 });
 
 test("what the group's filter excludes counts as acknowledged", async () => {

@@ -56,7 +56,7 @@ export class WireClient {
 }
 
 /** A `Consume` stream on which each request is a promise. */
-export class WireConsumer {
+class WireConsumer {
   readonly stream;
   readonly notices = [];
   goingAway = false;
