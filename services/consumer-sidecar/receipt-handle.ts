@@ -22,8 +22,8 @@ const HANDLE = /^([\w.-]+):(([\w.-]+)\/([\w.%-]+)\/[^:]+):(\3\/\4\/[^:]+):(\d{1,
 const match = (handle: string): RegExpExecArray | null =>
   handle.length <= LONGEST_HANDLE_CHARACTERS ? HANDLE.exec(handle.trim()) : null;
 
-export const formatReceiptHandle = ({ message, lease, inPlace }: Delivery): string =>
-  [message.broker, lease.leaseToken, lease.cursorToken, message.offset, message.attempt, inPlace ? 'p' : 'r'].join(':');
+export const formatReceiptHandle = ({ entry, lease, attempt, inPlace }: Delivery): string =>
+  [entry.origin.broker, lease.leaseToken, lease.cursorToken, entry.offset, attempt, inPlace ? 'p' : 'r'].join(':');
 
 /** The handles of one lease can be settled in one request. The malformed ones make a group of their own. */
 export function groupByLease(handles: readonly string[]): Iterable<string[]> {

@@ -6,8 +6,9 @@ import type { Handout } from './handout';
 export const errorToWire = ({ code, problem, remedy }: ErrorFields): ErrorInput => ({ code, problem, remedy });
 
 export function deliveryToWire({ handle, delivery }: Handout): DeliveryInput {
-  const { topic, attempt, broker, queueId, offset, storedAtMs, failure } = delivery.message;
-  const { bytes: message, lease } = delivery;
+  const { entry, lease, attempt } = delivery;
+  const { bytes: message, offset } = entry;
+  const { topic, broker, queueId, storedAtMs, failure } = entry.origin;
   return {
     receiptHandle: handle,
     topic,

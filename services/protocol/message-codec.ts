@@ -151,6 +151,19 @@ export function decodeMessage(bytes: Buffer): Message {
   return message;
 }
 
+/** The order key of a message that a broker has accepted, for a fraction of the cost of decoding it. */
+export function orderKeyOf(bytes: Buffer): string {
+  let orderKey = '';
+  for (const reader = new Reader(bytes, bytes.length); reader.at < reader.end;) {
+    const field = reader.header();
+    if (field === ORDER_KEY) orderKey = reader.text();
+    else if ((field & 7) === DELIMITED) reader.step(reader.header());
+    else if ((field & 7) === VARINT) reader.varint();
+    else reader.skip(field);
+  }
+  return orderKey;
+}
+
 function varintSize(value: number): number {
   let size = 1;
   for (let rest = value; rest >= 128; rest /= 128) size++;

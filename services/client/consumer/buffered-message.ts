@@ -1,7 +1,8 @@
 import type { MessageRun, NackInput } from '../../protocol/generated/wire';
+import { orderKeyOf } from '../../protocol/message-codec';
 import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Deferred } from '../../runtime/deferred';
-import { ReceivedMessage, type MessageQueue } from '../received-message';
+import type { MessageQueue } from '../received-message';
 import type { Delivery } from './delivery';
 import { Slot } from './process-queue';
 
@@ -10,35 +11,31 @@ const OVERHEAD_BYTES = 512;
 /** The key of every message of an orderly queue. */
 const WHOLE_QUEUE = '*';
 
-/** A message in a consumer's memory, and how far its handling has got. */
+/** What the messages of one run have in common. */
+export type Origin = MessageQueue & Pick<MessageRun, 'storedAtMs' | 'failure'>;
+
+/** A message in a consumer's memory, and how far its handling has got. It stays encoded while it waits. */
 export class BufferedMessage extends Slot {
+  /** The attempt that is running, or else the next. */
+  attempt: number;
   /** While it is running. */
   delivery: Delivery | undefined = undefined;
   /** While it is resting: the failure that the broker has yet to confirm. */
   nack: { readonly request: NackInput; readonly confirmed: Deferred<void> } | undefined = undefined;
   /** While it is resting: when to send `nack` again or, without one, to make the next attempt. Monotonic. */
-  dueAtMs = Infinity;
+  dueAtMs: number | undefined = undefined;
   #turnovers = 0;
 
-  static of(bytes: Buffer, run: MessageRun, queue: MessageQueue, offset: number, orderly: boolean): BufferedMessage {
-    // A dead letter has a history too, but the group that reads it starts afresh.
-    const failed = queue.queueId === RETRY_QUEUE_ID ? (run.failure?.attempts ?? 0) : 0;
-    return new BufferedMessage(bytes, new ReceivedMessage(bytes, run, queue, offset, failed + 1), orderly);
-  }
-
-  private constructor(
+  constructor(
     public bytes: Buffer,
-    public message: ReceivedMessage,
+    readonly origin: Origin,
+    offset: number,
     orderly: boolean,
   ) {
-    const historyBytes = message.failure ? Buffer.byteLength(message.failure.lastError) : 0;
-    super(message.offset, bytes.length + historyBytes + OVERHEAD_BYTES, orderly ? WHOLE_QUEUE : message.orderKey);
-  }
-
-  setAttempt(attempt: number): void {
-    const { message } = this;
-    const run = { storedAtMs: message.storedAtMs, failure: message.failure ?? null };
-    this.message = new ReceivedMessage(this.bytes, run, message, this.offset, attempt);
+    const historyBytes = origin.failure ? Buffer.byteLength(origin.failure.lastError) : 0;
+    super(offset, bytes.length + historyBytes + OVERHEAD_BYTES, orderly ? WHOLE_QUEUE : orderKeyOf(bytes));
+    // A dead letter has a history too, but the group that reads it starts afresh.
+    this.attempt = 1 + (origin.queueId === RETRY_QUEUE_ID ? (origin.failure?.attempts ?? 0) : 0);
   }
 
   /**
@@ -50,6 +47,5 @@ export class BufferedMessage extends Slot {
     const copy = Buffer.allocUnsafeSlow(this.bytes.length);
     this.bytes.copy(copy);
     this.bytes = copy;
-    this.setAttempt(this.message.attempt);
   }
 }

@@ -1,6 +1,6 @@
 import type { HoldMQError } from '../../protocol/errors';
 import type { Grant } from '../../protocol/generated/wire';
-import type { ReceivedMessage } from '../received-message';
+import { ReceivedMessage } from '../received-message';
 import type { BufferedMessage } from './buffered-message';
 
 /** How much a taker has room for. */
@@ -55,11 +55,12 @@ export class Delivery {
   open = true;
   /** Why the work on it should stop, once it should. */
   abortReason: HoldMQError | undefined = undefined;
-  readonly message: ReceivedMessage;
+  readonly attempt: number;
+  #message: ReceivedMessage | undefined = undefined;
 
   constructor(
     private readonly settler: Settler,
-    /** For the engine. */
+    /** Its encoded bytes, origin and offset. Only the engine may change it. */
     readonly entry: BufferedMessage,
     /** The lease that it was taken under: its fencing epoch, and the tokens that settle it from elsewhere. */
     readonly lease: Pick<Grant, 'epoch' | 'leaseToken' | 'cursorToken'>,
@@ -69,12 +70,13 @@ export class Delivery {
     /** Monotonic. */
     public deadlineMs: number,
   ) {
-    this.message = entry.message;
+    this.attempt = entry.attempt;
   }
 
-  /** The encoded `holdmq.v1.Message`. */
-  get bytes(): Buffer {
-    return this.entry.bytes;
+  /** Decoded on first use, which a sidecar never makes. */
+  get message(): ReceivedMessage {
+    const { bytes, origin, offset } = this.entry;
+    return (this.#message ??= new ReceivedMessage(bytes, origin, origin, offset, this.attempt));
   }
 
   /** Whether its queue has been lost or handed over. Nothing times it then. */

@@ -74,10 +74,12 @@ export class QueueDeliveries implements Settler {
 
   add(runs: readonly MessageRun[]): void {
     const { settings, budget, metrics } = this.context;
+    const { topic, broker, queueId } = this.queue;
     for (const run of runs) {
+      const origin = { topic, broker, queueId, storedAtMs: run.storedAtMs, failure: run.failure };
       let offset = run.firstOffset;
       for (const bytes of run.messages) {
-        const entry = BufferedMessage.of(bytes, run, this.queue, offset++, settings.orderly);
+        const entry = new BufferedMessage(bytes, origin, offset++, settings.orderly);
         this.buffer.add(entry);
         budget.use(entry.sizeBytes);
         const retry = this.#inherited.size > 0 ? this.#inherited.get(entry.offset) : undefined;
@@ -125,9 +127,8 @@ export class QueueDeliveries implements Settler {
       return confirmed.promise;
     }
     const entry = this.#close(delivery);
-    const { inPlace, lease, message } = delivery;
-    const { offset, attempt } = message;
-    const request = { leaseToken: lease.leaseToken, offset, attempt, delayMs, deadLetter, inPlace };
+    const { inPlace, lease, attempt } = delivery;
+    const request = { leaseToken: lease.leaseToken, offset: entry.offset, attempt, delayMs, deadLetter, inPlace };
     entry.nack = { request: { ...request, error: error.slice(0, LIMITS.errorCharacters) }, confirmed };
     this.buffer.rest(entry);
     this.#unconfirmedNacks++;
@@ -174,7 +175,7 @@ export class QueueDeliveries implements Settler {
   #sendNack(entry: BufferedMessage): void {
     const { nack } = entry;
     if (!this.broker.lease.live) return this.#restUntil(entry, this.#nowMs() + NACK_AGAIN_AFTER_MS);
-    entry.dueAtMs = Infinity;
+    entry.dueAtMs = undefined;
     this.broker.stream.nack({ ...nack!.request }, (answer) => {
       if (entry.nack !== nack) return;
       if (answer instanceof HoldMQError) this.#nackRefused(entry, answer);
@@ -200,7 +201,7 @@ export class QueueDeliveries implements Settler {
   }
 
   #failedElsewhere(entry: BufferedMessage, attempts: number, waitMs: number): void {
-    if (attempts < entry.message.attempt) return;
+    if (attempts < entry.attempt) return;
     this.#retryInPlace(entry, attempts, this.#nowMs() + waitMs);
     this.#cutShort(entry, settledElsewhere());
   }
@@ -213,7 +214,7 @@ export class QueueDeliveries implements Settler {
 
   #retryInPlace(entry: BufferedMessage, failedAttempts: number, dueAtMs: number): void {
     this.#takeNack(entry)?.resolve();
-    entry.setAttempt(failedAttempts + 1);
+    entry.attempt = failedAttempts + 1;
     this.buffer.rest(entry);
     this.#restUntil(entry, dueAtMs);
   }
@@ -228,7 +229,7 @@ export class QueueDeliveries implements Settler {
     let nextMs = Infinity;
     for (const entry of this.buffer.values()) {
       const { delivery } = entry;
-      const atMs = delivery?.deadlineMs ?? (entry.state === 'resting' ? entry.dueAtMs : Infinity);
+      const atMs = delivery?.deadlineMs ?? (entry.state === 'resting' ? entry.dueAtMs : undefined) ?? Infinity;
       if (atMs > nowMs) nextMs = Math.min(nextMs, atMs);
       else if (delivery) this.#timeOut(delivery);
       else if (entry.nack) this.#sendNack(entry);

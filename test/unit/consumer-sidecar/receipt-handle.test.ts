@@ -2,7 +2,8 @@ import { formatReceiptHandle, parseReceiptHandle } from '../../../services/consu
 
 const handleOf = (leaseToken: string, cursorToken: string) =>
   formatReceiptHandle({
-    message: { broker: 'broker-0', offset: 2 ** 40, attempt: 3 },
+    entry: { origin: { broker: 'broker-0' }, offset: 2 ** 40 },
+    attempt: 3,
     lease: { leaseToken, cursorToken },
     inPlace: true,
   } as never);
