@@ -1,0 +1,88 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { parse, parseAllDocuments } from 'yaml';
+import { CHART, helm, kubectl, ROOT } from './tools';
+
+const EVERYTHING = {
+  ...parse(readFileSync(join(ROOT, 'examples/kubernetes/values.yaml'), 'utf8')),
+  gateway: { enabled: true, service: { type: 'LoadBalancer', annotations: { a: 'b' } } },
+  console: { enabled: true },
+  broker: { nodeSelector: { disk: 'ssd' }, extraArgs: ['--flush=sync'], storage: { className: 'fast' } },
+  image: { digest: `sha256:${'0'.repeat(64)}`, pullSecrets: ['registry'] },
+  otlp: 'http://collector:4318',
+};
+
+const render = (values: object, release = 'holdmq') =>
+  helm(['template', release, CHART, '-n', 'default', '-f', '-'], JSON.stringify(values));
+const objectsOf = async (values: object) =>
+  parseAllDocuments(await render(values))
+    .map((document) => document.toJS())
+    .filter(Boolean);
+const find = (objects, kind: string, name: string) =>
+  objects.find((object) => object.kind === kind && object.metadata.name === name);
+const planOf = (objects) => JSON.parse(find(objects, 'Job', 'holdmq-prepare').spec.template.spec.containers[0].args[2]);
+
+test('two renders are the same, byte for byte', async () => {
+  const values = { ...EVERYTHING, podMonitor: { enabled: true } };
+  expect(await render(values)).toBe(await render(values));
+});
+
+test('the chart has the version of the package', () => {
+  const { version } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'));
+  expect(parse(readFileSync(join(CHART, 'Chart.yaml'), 'utf8'))).toMatchObject({ version, appVersion: version });
+});
+
+test.each(['holdmq', 'r'.repeat(53)])('the cluster accepts all that the release %s can have', async (release) => {
+  const manifests = await render({ ...EVERYTHING, users: { shop: { namespaces: ['default'] } } }, release);
+  expect(await kubectl(['create', '--dry-run=server', '--validate=strict', '-f', '-'], manifests)).toContain(
+    'statefulset',
+  );
+});
+
+test.each([
+  [{ brokers: { replicas: 3 } }, /brokers/],
+  [{ broker: { replica: 3 } }, /replica/],
+  [{ broker: { replicas: 0 } }, /replicas/],
+  [{ topics: { 'a/b': {} } }, /a\/b/],
+  [{ topics: { orders: { retention: 72 } } }, /retention/],
+  [{ users: { shop: { topics: { orders: ['read'] } } } }, /publish/],
+  [{ users: { admin: { cluster: ['metrics'] } } }, /own users/],
+  [{ tls: { existingSecret: 'a', certManager: { issuerRef: { name: 'b' } } } }, /not both/],
+])('the values %j are refused', async (values, reason) => {
+  await expect(render(values)).rejects.toThrow(reason);
+});
+
+test('with existing Secrets there is no Redis, and the job has no right on any Secret', async () => {
+  const [tls, passwords, external] = ['my-tls', 'my-passwords', 'my-redis'].map((existingSecret) => ({
+    existingSecret,
+  }));
+  const objects = await objectsOf({ tls, passwords, redis: { external } });
+  expect(objects.filter(({ metadata }) => metadata.name === 'holdmq-redis')).toEqual([]);
+  expect(find(objects, 'Role', 'holdmq-prepare').rules).toMatchObject([{ resources: ['statefulsets'] }]);
+  expect(JSON.stringify(objects)).not.toMatch(/holdmq-(tls|passwords|redis)/);
+});
+
+test('cert-manager is asked for the names that the job would use, and the PodMonitor for one of them', async () => {
+  const tls = { extraHosts: ['mq.example.test', '192.0.2.1'] };
+  const { hosts } = planOf(await objectsOf({ tls })).tls;
+  const objects = await objectsOf({
+    tls: { ...tls, certManager: { issuerRef: { name: 'ca' } } },
+    podMonitor: { enabled: true },
+  });
+  const { dnsNames, ipAddresses } = find(objects, 'Certificate', 'holdmq-tls').spec;
+  expect(ipAddresses).toEqual(['192.0.2.1', '127.0.0.1']);
+  expect([...dnsNames, ...ipAddresses].sort()).toEqual(hosts.sort());
+  expect(dnsNames).toContain(find(objects, 'PodMonitor', 'holdmq').spec.podMetricsEndpoints[0].tlsConfig.serverName);
+  expect(planOf(objects).tls).toBeUndefined();
+});
+
+test('only namesrv may reach Redis, and an empty list of clients lets in only the release', async () => {
+  const objects = await objectsOf({ networkPolicy: { clients: [] } });
+  const peers = (name: string) => find(objects, 'NetworkPolicy', name).spec.ingress[0].from;
+  expect(peers('holdmq-redis')).toMatchObject([
+    { podSelector: { matchLabels: { 'app.kubernetes.io/component': 'namesrv' } } },
+  ]);
+  expect(peers('holdmq-broker')).toMatchObject([
+    { podSelector: { matchLabels: { 'app.kubernetes.io/instance': 'holdmq' } } },
+  ]);
+});
