@@ -133,3 +133,25 @@ scenario('applications that start before the cluster wait for it, and then outli
   await Promise.all([sees(2), subscriber.gets(2), sidecar.ready()]);
   app.close();
 });
+
+scenario(
+  'streams that are cancelled, or not read, leave a sidecar holding little',
+  { sidecars: 1 },
+  async (clients, [app]) => {
+    const [interest, [sidecar]] = [await clients.topic(1), clients.cluster.sidecars];
+
+    const streams = Array.from({ length: 1000 }, () => app.subscribe({ interest }).stream);
+    await eventually(async () => expect(await sidecar.metric('holdmq_sidecar_attached')).toBe(1000));
+    for (const stream of streams) stream.cancel();
+    await eventually(async () => expect(await sidecar.metric('holdmq_sidecar_attached')).toBe(0));
+
+    await clients.send(interest.topic, numbered(300), (body) => ({ body: body.padEnd(100 * 1024) }));
+    const { stream, gets } = app.subscribe({ interest, credit: 1_000_000 }, { autoAck: true });
+    stream.pause();
+    await eventually(async () => expect(await sidecar.metric('holdmq_consumer_paused_queues', interest)).toBe(1));
+    const held = await sidecar.metric('holdmq_consumer_process_queue_size', interest);
+    expect(held).toBeLessThan(8.2 * 2 ** 20);
+    stream.resume();
+    await gets(300);
+  },
+);
