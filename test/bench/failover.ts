@@ -4,7 +4,7 @@ import { program } from 'commander';
 import { found, type Findings } from '../support/load/check-history';
 import { outrunHandlers } from '../support/load/scenarios/backlog';
 import { growAndRetire, loseBroker, restartBrokers } from '../support/load/scenarios/brokers';
-import { freezeConsumer, killConsumer, scaleAndRestart } from '../support/load/scenarios/consumers';
+import { freezeConsumer, killConsumer, scaleAndRestart, VICTIMS } from '../support/load/scenarios/consumers';
 import { loseRegistry, REGISTRY_OUTAGES } from '../support/load/scenarios/registry';
 import { play, type Stage } from '../support/load/stage';
 
@@ -15,10 +15,8 @@ const [only = ''] = program
 
 const SCENARIOS: Record<string, (stage: Stage) => Promise<Findings & { figures: object }>> = {
   'consumers go 1, 4, 2 and are restarted': scaleAndRestart,
-  'a consumer is killed': killConsumer('library'),
-  'a consumer is killed with its sidecar': killConsumer('sidecar'),
-  'a consumer is frozen': freezeConsumer('library'),
-  'a consumer is frozen with its sidecar': freezeConsumer('sidecar'),
+  ...Object.fromEntries(VICTIMS.map((which) => [`killed: ${which}`, killConsumer(which)])),
+  ...Object.fromEntries(VICTIMS.map((which) => [`frozen: ${which}`, freezeConsumer(which)])),
   'a broker is killed': loseBroker('killed'),
   'a broker is frozen': loseBroker('frozen'),
   "a broker's sync stalls": loseBroker('stalled'),

@@ -2,24 +2,33 @@ import { randomBytes } from 'node:crypto';
 import { Admin, Producer, PushConsumer } from 'holdmq';
 import { HoldMQContainer, type StartedHoldMQContainer } from 'holdmq/testcontainers';
 import { Producer as SdkProducer, SimpleConsumer } from 'rocketmq-client-nodejs';
+import { GenericContainer, Network, Wait, type StartedNetwork } from 'testcontainers';
 import { bodies, numbered, sorted } from '../support/consumers';
+import { testEnvironment } from '../support/environment';
 import { eventually } from '../support/eventually';
 import { IMAGES } from '../support/images';
 import { runHoldmq } from '../support/processes';
 import { handles, StockClient, texts } from '../support/stock-client';
 
 const HOUR_MS = 3_600_000;
+let network: StartedNetwork;
 let holdmq: StartedHoldMQContainer;
 
 beforeAll(async () => {
+  network = await new Network().start();
   holdmq = await new HoldMQContainer(IMAGES.holdmq)
+    .withNetwork(network)
+    .withNetworkAliases('holdmq')
     .withBrokers(2)
     .withTopics('orders', 'parcels')
     .withRetryDelaysMs([1, 2])
     .withMaxAttempts(12)
     .start();
 });
-afterAll(() => holdmq?.stop());
+afterAll(async () => {
+  await holdmq?.stop();
+  await network?.stop();
+});
 
 test('the library reaches every broker through mapped ports', async () => {
   const options = holdmq.getConnectionOptions();
@@ -38,7 +47,9 @@ test('the library reaches every broker through mapped ports', async () => {
 test('retries that would take half an hour end in a dead letter at once, on a topic made by its first use', async () => {
   const options = holdmq.getConnectionOptions();
   const [producer, admin] = [new Producer(options), new Admin(options)];
-  const consumer = new PushConsumer({ ...options, group: 'failing' }).subscribe('refunds');
+  const consumer = new PushConsumer({ ...options, group: 'failing', logger: testEnvironment().logger }).subscribe(
+    'refunds',
+  );
   const attempts: string[] = [];
   try {
     await consumer.start(({ attempt }) => Promise.reject(new Error(`Attempt ${attempts.push(`${attempt}`)} fails.`)));
@@ -78,6 +89,19 @@ test("RocketMQ's SDK needs only the sidecar", async () => {
   } finally {
     await Promise.all([producer.shutdown(), consumer.shutdown()]);
   }
+});
+
+test('another container on its network reaches it by its alias', async () => {
+  const flags = '--namesrv holdmq:9876 --broker-addresses broker-0=holdmq:10911,broker-1=holdmq:10912'.split(' ');
+  const neighbour = await new GenericContainer(IMAGES.holdmq)
+    .withNetwork(network)
+    .withCommand(['send', 'greetings', 'from next door', ...flags])
+    .withWaitStrategy(Wait.forOneShotStartup())
+    .start();
+  await neighbour.stop();
+  const app = new StockClient(holdmq.getSidecarAddress());
+  const deliveries = await app.receive({ topic: 'greetings', group: 'host' }).finally(app.close);
+  expect(texts(deliveries)).toEqual(['from next door']);
 });
 
 test('the console and the command line work, and messages outlast a restart', async () => {

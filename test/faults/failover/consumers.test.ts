@@ -1,5 +1,5 @@
 import { found, type Findings } from '../../support/load/check-history';
-import { freezeConsumer, killConsumer, scaleAndRestart } from '../../support/load/scenarios/consumers';
+import { freezeConsumer, killConsumer, scaleAndRestart, VICTIMS } from '../../support/load/scenarios/consumers';
 import { play } from '../../support/load/stage';
 
 jest.setTimeout(300_000);
@@ -22,24 +22,26 @@ function needlessRepeats(
   );
 }
 
-describe.each(['library', 'sidecar'] as const)('a consumer on the %s', (face) => {
-  test('that is killed loses nothing, and only its unconfirmed messages repeat', async () => {
-    const { broken, marks, victim, stalled, committed } = await play(killConsumer(face));
+describe.each(VICTIMS)('%s', (which) => {
+  test('killed: nothing is lost, and only its unconfirmed messages repeat', async () => {
+    const { broken, marks, victim, stalled, committed } = await play(killConsumer(which));
     const { duplicates: _d, interrupted, ...others } = marks;
     expect(found({ ...broken, ...others, needless: needlessRepeats(marks, victim, committed) })).toEqual({});
     expect(interrupted.map(({ run }) => run)).toContain(stalled.run);
   });
 
-  test('that is frozen is replaced, and when it resumes it is fenced and its handler is aborted', async () => {
-    const { broken, marks, victim, stalled, committed, abort } = await play(freezeConsumer(face));
+  test('frozen: another takes over, and on resuming it is fenced and its handler is aborted', async () => {
+    const { broken, marks, victim, stalled, committed, abort } = await play(freezeConsumer(which));
     const { failedSends, unansweredSends, fencedOverlaps, staleStarts } = marks;
     const needless = needlessRepeats(marks, victim, committed);
     expect(found({ ...broken, failedSends, unansweredSends, needless })).toEqual({});
-    expect(abort).toMatchObject({ type: 'aborted', reason: 'LEASE_LOST' });
+    // A sidecar that was awake has given the application up, and closed its stream.
+    const reason = which === 'an app behind a sidecar' ? 'UNAVAILABLE' : 'LEASE_LOST';
+    expect(abort).toMatchObject({ type: 'aborted', reason });
     const [, successor] = fencedOverlaps.find(([{ run }]) => run === stalled.run)!;
     expect(successor.epoch).toBeGreaterThan(stalled.epoch);
     // The freeze can fall between the last look at the lease and a handler's first line. A sidecar's whole window of
     // credit can be on its way by then.
-    expect(staleStarts.length).toBeLessThanOrEqual(face === 'library' ? 1 : 32);
+    expect(staleStarts.length).toBeLessThanOrEqual(which === 'a consumer on the library' ? 1 : 32);
   });
 });

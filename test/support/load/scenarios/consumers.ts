@@ -26,12 +26,13 @@ export async function scaleAndRestart(stage: Stage) {
   return { ...(await stage.audit()), figures };
 }
 
-export type Face = 'library' | 'sidecar';
+export const VICTIMS = ['a consumer on the library', 'an app and its sidecar', 'an app behind a sidecar'] as const;
+type Victim = (typeof VICTIMS)[number];
 
 /** Starts the load, and has one consumer's handler hang, so that the fault is sure to catch it at work. */
-async function pickVictim(stage: Stage, face: Face) {
+async function pickVictim(stage: Stage, which: Victim) {
   await stage.open();
-  const victim = (await stage.load())[face === 'library' ? 0 : 1];
+  const victim = (await stage.load())[which === 'a consumer on the library' ? 0 : 1];
   const stalling = stage.history.sees('a handler to hang', ({ stalls }) => stalls);
   victim.program.signal('SIGUSR2');
   const stalled = (await stalling) as Event<Started>;
@@ -39,13 +40,12 @@ async function pickVictim(stage: Stage, face: Face) {
   const committed = new Map(
     queues.map(({ broker, queueId, consumerOffset }) => [`${broker}/${queueId}`, consumerOffset]),
   );
-  // A pod's containers are killed or frozen together.
-  const processes = victim.sidecar ? [victim.sidecar, victim.program] : [victim.program];
+  const processes = which === 'an app and its sidecar' ? [victim.sidecar!, victim.program] : [victim.program];
   return { victim, stalled, committed, processes };
 }
 
-export const killConsumer = (face: Face) => async (stage: Stage) => {
-  const { victim, processes, ...before } = await pickVictim(stage, face);
+export const killConsumer = (which: Victim) => async (stage: Stage) => {
+  const { victim, processes, ...before } = await pickVictim(stage, which);
   const sinceMs = Date.now();
   await Promise.all(processes.map((each) => each.kill()));
   stage.forget(victim);
@@ -53,9 +53,9 @@ export const killConsumer = (face: Face) => async (stage: Stage) => {
   return { ...(await stage.audit()), victim: victim.name, ...before, figures: moves(stage.history.events, sinceMs) };
 };
 
-export const freezeConsumer = (face: Face) => async (stage: Stage) => {
+export const freezeConsumer = (which: Victim) => async (stage: Stage) => {
   const { history } = stage;
-  const { victim, processes, ...before } = await pickVictim(stage, face);
+  const { victim, processes, ...before } = await pickVictim(stage, which);
   const sinceMs = Date.now();
   for (const each of processes) each.freeze();
   await history.settled();
