@@ -2,6 +2,7 @@ import type { Socket } from 'node:net';
 import { Server, ServerCredentials, type ServiceDefinition } from '@grpc/grpc-js';
 import { HoldMQError } from '../../protocol/errors';
 import { LIMITS } from '../../protocol/limits';
+import { TIMING } from '../../protocol/timing';
 import type { Address } from '../address';
 import type { Environment } from '../environment';
 import { openPort, type PortOptions } from '../port';
@@ -76,8 +77,9 @@ function createGrpcServer({ security, services }: RpcServerOptions, dispatcher: 
   const grpc = new Server({
     'grpc.max_receive_message_length': LIMITS.frameBytes,
     'grpc.max_concurrent_streams': MAX_STREAMS_PER_CONNECTION,
-    'grpc.keepalive_time_ms': 20_000,
-    'grpc.keepalive_timeout_ms': 20_000,
+    // Only this tells a sidecar that its application has frozen, and should lose its queues like any silent member.
+    'grpc.keepalive_time_ms': TIMING.heartbeatMs,
+    'grpc.keepalive_timeout_ms': TIMING.silenceMs,
     'grpc.enable_channelz': 0,
     interceptors: [leaveStreamDeadlinesToClients, authenticateStandardServices(byPassword)],
   });
