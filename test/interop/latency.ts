@@ -52,6 +52,7 @@ async function main() {
     for (const language of LANGUAGES) {
       const sdk = rig.driver(language);
       for (const [kind, consume] of Object.entries(CONSUMERS)) {
+        console.error(`Measuring ${language} ${kind}`);
         const samples = await measure(rig, sdk, consume);
         const queues = [...new Set(samples.map(({ queue }) => queue))];
         const medians = queues.map((name) =>
@@ -76,4 +77,6 @@ async function main() {
   console.table(rows);
 }
 
+// Unlike a signal, an exit ends the servers.
+process.once('SIGINT', () => process.exit(130));
 void main();
