@@ -100,9 +100,10 @@ redis:
     requests: { cpu: 20m, memory: 64Mi }
     limits: { memory: 256Mi }
   external:
-    # A Secret whose key `url` is redis://… or rediss://…, with `ca.crt` if the authority is private.
-    # It replaces the bundled Redis.
+    # A Secret whose key `url` is redis://… or rediss://…. It replaces the bundled Redis.
     existingSecret: ''
+    # Trust the Secret's `ca.crt` too.
+    privateAuthority: false
 
 # The jobs that make Secrets, apply what is declared and test. They take the same pod settings as the others.
 jobs:

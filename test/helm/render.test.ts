@@ -59,7 +59,7 @@ test('with existing Secrets there is no Redis, and the job has no right on any S
   const objects = await objectsOf({ tls, passwords, redis: { external } });
   expect(objects.filter(({ metadata }) => metadata.name === 'holdmq-redis')).toEqual([]);
   expect(find(objects, 'Role', 'holdmq-prepare').rules).toMatchObject([{ resources: ['statefulsets'] }]);
-  expect(JSON.stringify(objects)).not.toMatch(/holdmq-(tls|passwords|redis)/);
+  expect(JSON.stringify(objects)).not.toMatch(/holdmq-(tls|passwords|redis)|NODE_EXTRA_CA_CERTS/);
 });
 
 test('cert-manager is asked for the names that the job would use, and the PodMonitor for one of them', async () => {

@@ -8,7 +8,14 @@
   (dict "name" "REDIS_PASSWORD" "valueFrom" (dict "secretKeyRef" $fromSecret))
   (dict "name" "HOLDMQ_REDIS" "value" (printf "rediss://:$(REDIS_PASSWORD)@%s:6379" $secret)) }}
 {{- end }}
-{{- $authority := dict "secretName" $secret "optional" true "items" (list (dict "key" "ca.crt" "path" "ca.crt")) }}
+{{- /* namesrv signs in nowhere. The admin's credentials are for `kubectl exec … holdmq`. */}}
+{{- $server := dict "root" . "component" "namesrv" "port" 9876 "user" "admin" "env" $env }}
+{{- if or (not .Values.redis.external.existingSecret) .Values.redis.external.privateAuthority }}
+{{- $authority := dict "secretName" $secret "items" (list (dict "key" "ca.crt" "path" "ca.crt")) }}
+{{- $_ := set $server "env" (append $env (dict "name" "NODE_EXTRA_CA_CERTS" "value" "/etc/holdmq/redis/ca.crt")) }}
+{{- $_ := set $server "mounts" (list (dict "name" "redis" "mountPath" "/etc/holdmq/redis" "readOnly" true)) }}
+{{- $_ := set $server "volumes" (list (dict "name" "redis" "secret" $authority)) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "holdmq.metadata" $of | nindent 2 }}
@@ -18,12 +25,7 @@ spec:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   selector:
     matchLabels: {{- include "holdmq.selector" $of | nindent 6 }}
-  {{- /* namesrv signs in nowhere. The admin's credentials are for `kubectl exec … holdmq`. */}}
-  template:
-    {{- include "holdmq.server" (dict "root" . "component" "namesrv" "port" 9876 "user" "admin"
-      "env" (append $env (dict "name" "NODE_EXTRA_CA_CERTS" "value" "/etc/holdmq/redis/ca.crt"))
-      "mounts" (list (dict "name" "redis" "mountPath" "/etc/holdmq/redis" "readOnly" true))
-      "volumes" (list (dict "name" "redis" "secret" $authority))) | nindent 4 }}
+  template: {{- include "holdmq.server" $server | nindent 4 }}
 ---
 {{ include "holdmq.service" (append $of 9876) }}
 ---
