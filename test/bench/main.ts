@@ -6,7 +6,7 @@ import { isIsolated, rerunIsolated } from './isolation';
 import { report } from './report';
 import type { Results } from './results';
 import type { System } from './system';
-import { holdmq } from './systems/holdmq';
+import { holdmq, holdmqWithSidecar } from './systems/holdmq';
 import { CLASSIC, SDK } from './systems/java';
 import { javaSdkOnHoldmq } from './systems/java-sdk-on-holdmq';
 import { nats } from './systems/nats';
@@ -18,6 +18,7 @@ import { WORKLOADS } from './workloads';
 const SYSTEMS: Record<string, System> = {
   holdmq: holdmq('sync'),
   'holdmq-async': holdmq('async'),
+  'holdmq-sidecar': holdmqWithSidecar,
   'holdmq-java-sdk': javaSdkOnHoldmq,
   'redis-always': redis('always'),
   'redis-everysec': redis('everysec'),

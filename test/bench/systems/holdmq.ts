@@ -16,3 +16,18 @@ export const holdmq = (flush: 'sync' | 'async'): System => ({
     };
   },
 });
+
+export const holdmqWithSidecar: System = {
+  supports: ({ tls }) => !tls,
+  async start({ queues }, env) {
+    const cluster = new TestCluster();
+    const servers = [await cluster.addNamesrv(), await cluster.addBroker([], { env })];
+    const sidecar = await cluster.addSidecar(['--pull-batch-size', '256']);
+    return {
+      pids: [...servers, sidecar].map(({ pid }) => pid),
+      endpoint: { namesrv: cluster.namesrv, sidecar: sidecar.address, topic: await cluster.createTopic({ queues }) },
+      driver: nodeDriver('holdmq-sidecar'),
+      stop: () => cluster.destroy(),
+    };
+  },
+};
