@@ -2,13 +2,14 @@ import { isIP } from 'node:net';
 import { Client, connectivityState, status, type ClientDuplexStream, type StatusObject } from '@grpc/grpc-js';
 import type { MethodDefinition } from '@grpc/proto-loader';
 import { HoldMQError } from '../../protocol/errors';
-import { LIMITS, MIB } from '../../protocol/limits';
+import { LIMITS } from '../../protocol/limits';
 import { parseAddress } from '../address';
 import { backoffMs } from '../backoff';
 import { sleep, type Timer } from '../clock';
 import type { Environment } from '../environment';
 import type { ClientSecurity } from '../security/client-security';
 import { Outlet, type Sender } from './outlet';
+import { RECEIVE_WINDOW_BYTES } from './receive-window';
 import { isRefusal, refusalOf } from './status';
 
 export const DEFAULT_CONNECT_TIMEOUT_MS = 3000;
@@ -24,7 +25,7 @@ const CHANNEL_OPTIONS = {
   'grpc.enable_retries': 0,
   'grpc.enable_channelz': 0,
   'grpc.enable_http_proxy': 0,
-  'grpc-node.flow_control_window': 4 * MIB,
+  'grpc-node.flow_control_window': RECEIVE_WINDOW_BYTES,
 };
 
 export interface Peer {

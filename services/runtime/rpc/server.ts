@@ -9,6 +9,7 @@ import { openPort, type PortOptions } from '../port';
 import type { ServerSecurity } from '../security/server-security';
 import { Dispatcher, type Authenticate } from './dispatcher';
 import type { Handler, Handlers } from './handlers';
+import { widenReceiveWindow } from './receive-window';
 import { addStandardServices, authenticateStandardServices } from './standard-services';
 import { leaveStreamDeadlinesToClients } from './stream-deadlines';
 
@@ -50,6 +51,7 @@ export async function startRpcServer(options: RpcServerOptions, environment: Env
   const health = addStandardServices(grpc, options.services);
 
   const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
+  widenReceiveWindow(grpc);
   const accept = (connection: Socket): void => injector.injectConnection(connection);
   const port = await openPort({ listen, security, optionalTls, protocol: 'h2', accept }, environment);
 
