@@ -153,7 +153,8 @@ export class LeaseService {
     if (queueId !== RETRY_QUEUE_ID || group.broadcast) catalog.checkQueueId(topic, queueId);
     checkFilterInForce(subscribed, request.filter);
     const key = { groupId: group.id, topicId: topic.id, queueId, instance: instanceOf(group, request) };
-    return store.groups.cursor(key, request.instance?.startOffset)!;
+    const { topicId, startOffset } = request.instance ?? {};
+    return store.groups.cursor(key, topicId && topicId !== topic.id ? 0 : startOffset)!;
   }
 
   #grant(cursor: Cursor, claim: Claim): void {

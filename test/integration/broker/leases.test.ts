@@ -223,6 +223,14 @@ test('a malformed request is refused alone, and no ack reaches past the messages
   expect(bodiesOf(await member.pull(grant))).toEqual(['4']);
 });
 
+test("a broadcast instance's start does not carry over to another topic of the same name", async () => {
+  const cast = await rig.subscribe('cast', 't', { broadcast: true });
+  const [{ id }] = (await rig.namesrv.call('DescribeCluster')).topics;
+  const floorOf = async (name: string, topicId: string) =>
+    (await rig.broker.consume().acquire({ ...cast, instance: { name, topicId, startOffset: 3 } })).floor;
+  expect([await floorOf('current', id), await floorOf('behind', 'an earlier id')]).toEqual([3, 0]);
+});
+
 test('broadcast instances each get every message, and only a durable one resumes', async () => {
   const cast = await rig.subscribe('cast', 't', { broadcast: true });
   const instances = [
