@@ -45,5 +45,16 @@ function inLargestUnit(amount: number, units: Record<string, number>): string {
   return `${Number((amount / factor).toFixed(1))}${name}`;
 }
 
+/** Rounded, for what was measured. */
 export const formatDuration = (durationMs: number): string => inLargestUnit(durationMs, DURATION_UNITS);
 export const formatSize = (sizeBytes: number): string => inLargestUnit(sizeBytes, SIZE_UNITS);
+
+/** For a setting, which must read as it was given: 100 hours is "4d4h", where `formatDuration` says "4.2d". */
+export function formatExactDuration(durationMs: number): string {
+  let [text, leftMs] = ['', durationMs];
+  for (const [name, factor] of Object.entries(DURATION_UNITS)) {
+    if (leftMs >= factor) text += `${Math.floor(leftMs / factor)}${name}`;
+    leftMs %= factor;
+  }
+  return text || '0ms';
+}

@@ -5,7 +5,7 @@ import type { GroupSettings } from '../../client/admin/group-admin';
 import { HoldMQError } from '../../protocol/errors';
 import { describeFilter, normalizeFilter, sameFilter } from '../../protocol/filter/filter';
 import { LIMITS } from '../../protocol/limits';
-import { formatDuration, formatSize } from '../../runtime/units';
+import { formatExactDuration, formatSize } from '../../runtime/units';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
 import { confirm, withForce, type ForceFlag } from '../confirm';
 import { durationListMs, wholeNumber } from '../flag-values';
@@ -45,7 +45,7 @@ const settingFields = (group: GroupInfo): Record<string, string | number> => ({
   Mode: group.broadcast ? 'broadcast' : 'shared',
   State: group.paused ? 'paused' : 'running',
   'Max attempts': group.maxAttempts,
-  'Retry delays': group.retryDelaysMs.map(formatDuration).join(','),
+  'Retry delays': group.retryDelaysMs.map(formatExactDuration).join(','),
   'Pull batch size': group.pullBatchSize || "the members' own",
 });
 

@@ -4,7 +4,7 @@ import type { TopicInfo } from '../../client/admin/descriptions';
 import type { TopicSettings } from '../../client/admin/topic-admin';
 import { HoldMQError } from '../../protocol/errors';
 import { LIMITS } from '../../protocol/limits';
-import { formatDuration } from '../../runtime/units';
+import { formatExactDuration } from '../../runtime/units';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
 import { confirm, withForce, type ForceFlag } from '../confirm';
 import { durationMs, wholeNumber } from '../flag-values';
@@ -37,7 +37,7 @@ const access = ({ readable, writable }: TopicInfo): string =>
 
 const settingFields = (topic: TopicInfo): Record<string, string | number> => ({
   'Queues per broker': topic.queues,
-  Retention: formatDuration(topic.retentionMs),
+  Retention: formatExactDuration(topic.retentionMs),
   'Unread messages': topic.dropUnread ? 'dropped when expired' : 'kept',
   Access: access(topic),
 });
@@ -62,7 +62,7 @@ async function update(admin: Admin, flags: SettingFlags, name: string, more = {}
     const which = dropUnread ? 'read or not' : 'unless a group has yet to read them';
     await confirm(
       flags,
-      `Messages of topic ${name} older than ${formatDuration(retention)} will be deleted, ${which}.`,
+      `Messages of topic ${name} older than ${formatExactDuration(retention)} will be deleted, ${which}.`,
     );
   }
   const after = await admin.topics.update(name, settingsOf(flags));
@@ -80,7 +80,7 @@ async function list(admin: Admin, flags: AdminFlags): Promise<void> {
           { title: 'TOPIC', cell: ({ name }) => name },
           { title: 'QUEUES', cell: ({ queues }) => queues },
           { title: 'STORED', cell: ({ stored }) => stored },
-          { title: 'RETENTION', cell: ({ retentionMs }) => formatDuration(retentionMs), right: true },
+          { title: 'RETENTION', cell: ({ retentionMs }) => formatExactDuration(retentionMs), right: true },
           { title: 'ACCESS', cell: access },
           { title: 'GROUPS', cell: ({ name }) => readers(name).join(', ') },
         ]),

@@ -1,6 +1,6 @@
 import { quote } from '../../protocol/errors';
 import { describeFilter, sameFilter } from '../../protocol/filter/filter';
-import { formatDuration, formatSize } from '../../runtime/units';
+import { formatDuration, formatExactDuration, formatSize } from '../../runtime/units';
 import { sum } from './admin-link';
 import type { MemberInfo, SubscriptionInfo, TopicInfo } from './descriptions';
 import type { Finding } from './findings';
@@ -69,7 +69,7 @@ function* retentionFindings({ group, topic, queues }: Reading, spec: TopicInfo |
     cause: 'expired-data-held',
     problem:
       `Group "${group}" has not acknowledged messages of "${topic}" from ${formatDuration(ageMs)} ago, ` +
-      `so they stay on disk past the retention of ${formatDuration(spec.retentionMs)}.`,
+      `so they stay on disk past the retention of ${formatExactDuration(spec.retentionMs)}.`,
     remedy: `Let it catch up, or skip them: holdmq group reset ${group} --to latest. If it is no longer used: holdmq group delete ${group}`,
   };
 }

@@ -44,6 +44,11 @@ describe('topic', () => {
     expect(await mq.admin.topics.get(topic)).toMatchObject({ queues: 2, retentionMs: 3_600_000, writable: false });
   });
 
+  test('update shows a small change of the retention exactly', async () => {
+    const { topic } = await mq.topic({ retentionMs: 100 * 3_600_000 });
+    expect(await mq.holdmq('topic', 'update', topic, '--retention', '101h')).toBe('Retention  4d4h -> 4d5h\n');
+  });
+
   test('delete says what would be lost, and does nothing unasked', async () => {
     const { topic, group } = await mq.topic();
     await mq.admin.groups.subscribe(group, topic);

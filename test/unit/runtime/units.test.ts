@@ -1,4 +1,4 @@
-import { formatDuration, formatSize, parseDurationMs, parseSizeBytes } from '../../../services/runtime/units';
+import { formatDuration, formatExactDuration, formatSize, parseDurationMs, parseSizeBytes } from '../../../services/runtime/units';
 
 test.each([
   ['0', 0],
@@ -24,4 +24,8 @@ test('sizes take binary, decimal and Kubernetes units', () => {
 test('amounts are shown in their largest unit', () => {
   expect([0, 999, 90_000].map(formatDuration)).toEqual(['0ms', '999ms', '1.5m']);
   expect([0, 4 * 2 ** 20].map(formatSize)).toEqual(['0B', '4MiB']);
+});
+
+test.each(['0ms', '250ms', '1m10s', '3d', '4d4h', '1d1h1m1s1ms'])('the setting %s is shown as it was given', (text) => {
+  expect(formatExactDuration(parseDurationMs(text))).toBe(text);
 });

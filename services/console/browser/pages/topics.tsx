@@ -1,6 +1,6 @@
 import type { VNode } from 'preact';
 import type { TopicInfo } from '../../../client/admin/descriptions';
-import { formatDuration } from '../../../runtime/units';
+import { formatExactDuration } from '../../../runtime/units';
 import { call } from '../api';
 import { count, number, rate } from '../format';
 import { rateOf, type Live } from '../history';
@@ -21,7 +21,7 @@ function TopicPage({ live, topic }: { readonly live: Live; readonly topic: strin
   const { data, error } = useQuery(topic, () => call('topic', { topic }), LIVE_PERIOD_MS);
   const kept =
     data &&
-    `kept for ${formatDuration(data.topic.retentionMs)}${data.topic.dropUnread ? ', read or not' : ' and until read'}`;
+    `kept for ${formatExactDuration(data.topic.retentionMs)}${data.topic.dropUnread ? ', read or not' : ' and until read'}`;
   const actions = (
     <>
       <a class="button" href={linkTo('messages', { topic })}>
@@ -83,7 +83,7 @@ export function TopicsPage({ live, params }: PageProps): VNode {
             { title: 'Topic', cell: ({ name }) => <a href={linkTo('topics', { topic: name })}>{name}</a> },
             { title: 'Access', cell: access },
             { title: 'Queues per broker', kind: 'amount', cell: ({ queues }) => number(queues) },
-            { title: 'Retention', kind: 'amount', cell: ({ retentionMs }) => formatDuration(retentionMs) },
+            { title: 'Retention', kind: 'amount', cell: ({ retentionMs }) => formatExactDuration(retentionMs) },
             { title: 'Stored', kind: 'amount', cell: ({ stored }) => number(stored) },
             { title: 'Sent / s', kind: 'amount', cell: ({ name }) => rate(rateOf(now, 'in', name)) },
             { title: 'Pulled / s', kind: 'amount', cell: ({ name }) => rate(rateOf(now, 'out', name)) },
