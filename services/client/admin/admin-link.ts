@@ -1,4 +1,4 @@
-import { HoldMQError, groupNotFound, type ErrorCode, type ErrorFields } from '../../protocol/errors';
+import { HoldMQError, groupNotFound, quote, type ErrorCode, type ErrorFields } from '../../protocol/errors';
 import type {
   BrokerRoute,
   DescribeClusterResponse,
@@ -124,6 +124,15 @@ export class AdminLink {
     const { group, members } = await this.namesrv(NAMESRV_SERVICE.DescribeGroup, { group: checkName('group', name) });
     if (!group) throw groupNotFound(name);
     return { group, members };
+  }
+
+  /** namesrv would say of a wrong id that the name does not exist. */
+  async refuseWrongId(kind: 'topic' | 'group', name: string, id: string | undefined): Promise<void> {
+    const specs: readonly (TopicSpec | GroupSpec)[] = (await this.catalogue())[`${kind}s`];
+    const ids = specs.filter((spec) => spec.name === name).map((spec) => spec.id);
+    if (id === undefined || ids.length === 0 || ids.includes(id)) return;
+    const problem = `No ${kind} named ${quote(name)} has the id ${quote(id)}.`;
+    throw new HoldMQError('CONFLICT', problem, `Give ${ids.join(' or ')}.`);
   }
 
   /**

@@ -77,7 +77,7 @@ export class GroupAdmin {
 
   /** Deletes a group that has no members, with its position, retries and dead letters. */
   async delete(name: string, id?: string): Promise<void> {
-    await this.link.catalogue();
+    await this.link.refuseWrongId('group', name, id);
     await this.link.namesrvOnce(NAMESRV_SERVICE.DeleteGroup, { group: checkName('group', name), id });
   }
 

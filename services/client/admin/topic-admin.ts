@@ -60,7 +60,7 @@ export class TopicAdmin {
 
   /** Deletes its messages too. The id is needed only if two topics have one name. */
   async delete(name: string, id?: string): Promise<void> {
-    await this.link.catalogue();
+    await this.link.refuseWrongId('topic', name, id);
     await this.link.namesrvOnce(NAMESRV_SERVICE.DeleteTopic, { topic: checkName('topic', name), id });
   }
 

@@ -241,3 +241,15 @@ test('open transactions are listed and resolved', async () => {
   expect((await mq.admin.transactions.list()).total).toBe(0);
   await expect(mq.admin.transactions.commit(topic, 'mistyped')).rejects.toMatchObject({ code: 'MESSAGE_NOT_FOUND' });
 });
+
+test.each(['topic', 'group'])('%s delete --id deletes only the one with that id', async (kind) => {
+  const names = await mq.topic();
+  await mq.admin.groups.create(names.group);
+  const [name, admin] = [names[kind], mq.admin[`${kind}s`]];
+  const { id } = await admin.get(name);
+  expect(await refusal(kind, 'delete', name, '--id', 'f00', '--force')).toMatch(new RegExp(`id "f00"[^]*Give ${id}`));
+  await expect(admin.delete(name, '')).rejects.toMatchObject({ code: 'CONFLICT' });
+  expect(await refusal(kind, 'delete', name, '--id', id)).toContain('--force');
+  await mq.holdmq(kind, 'delete', name, '--id', id, '--force');
+  expect((await admin.list()).map((other) => other.name)).not.toContain(name);
+});
