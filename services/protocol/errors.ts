@@ -100,8 +100,13 @@ export function quote(text: string): string {
   return JSON.stringify(shown).replace(/[\u007f-\u009f]/g, (control) => `\\u00${control.charCodeAt(0).toString(16)}`);
 }
 
-export const topicNotFound = (topic: string): HoldMQError =>
-  new HoldMQError('TOPIC_NOT_FOUND', `Topic ${quote(topic)} does not exist.`, `Run: holdmq topic create ${topic}`);
+export function topicNotFound(topic: string): HoldMQError {
+  // Only dead letters have such a name, and their topic cannot be created.
+  const remedy = topic.startsWith('%')
+    ? 'It comes with its group. See: holdmq group list'
+    : `Run: holdmq topic create ${topic}`;
+  return new HoldMQError('TOPIC_NOT_FOUND', `Topic ${quote(topic)} does not exist.`, remedy);
+}
 
 export const groupNotFound = (group: string): HoldMQError =>
   new HoldMQError('GROUP_NOT_FOUND', `Group ${quote(group)} does not exist.`, 'See: holdmq group list');

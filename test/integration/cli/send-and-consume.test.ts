@@ -76,6 +76,10 @@ test('a missing topic ends send at once, though its input stays open', async () 
   expect(stderr.join('')).toMatch(/TOPIC_NOT_FOUND[^]*holdmq topic create missing/);
 });
 
+test('the dead letters of a missing group point to the groups, since their topic cannot be created', async () => {
+  expect((await cluster.run(['consume', '%DLQ%missing'])).stderr).toMatch(/TOPIC_NOT_FOUND[^]*holdmq group list/);
+});
+
 test('a flag wins over its variable, and a bad variable is named', async () => {
   const env = { HOLDMQ_DELAY: '30' };
   const topic = await cluster.createTopic();
