@@ -8,6 +8,7 @@ import { withConnectionFlags, type ConnectionFlags } from '../connection-flags';
 import { durationMs, repeated } from '../flag-values';
 import { readLines } from '../lines';
 import { count } from '../report';
+import { stopSignal } from '../stop-signal';
 import { remark, writeOut } from '../terminal';
 
 interface SendFlags extends ConnectionFlags {
@@ -70,16 +71,25 @@ async function run(topic: string, body: string | undefined, flags: SendFlags): P
   }
 }
 
-/** A line that is too long is refused alone. Any other failure ends the reading, and says where to go on from. */
+/**
+ * A line that is too long is refused alone. Any other failure, or a signal, ends the reading: the lines under way are
+ * seen through, and the error says where to go on from.
+ */
 async function sendLines(producer: Producer, send: Send): Promise<number> {
   if (process.stdin.isTTY) remark('Type a message on each line. Ctrl-D ends.');
-  let [sent, tooLong] = [0, 0];
+  let [read, sent, tooLong] = [0, 0, 0];
+  let interrupted = false;
   let failure: { readonly line: number; readonly error: HoldMQError } | undefined;
   const failed = (line: number, thrown: unknown): void => {
     if (line < (failure?.line ?? Infinity)) failure = { line, error: asHoldMQError(thrown) };
     // Input such as `tail -f` may not have another line for a long time.
     process.stdin.destroy();
   };
+  void stopSignal().then(() => {
+    interrupted = !process.stdin.readableEnded;
+    remark('Finishing the lines under way. A second Ctrl-C gives them up.');
+    process.stdin.destroy();
+  });
 
   try {
     for await (const lines of readLines(process.stdin, LIMITS.bodyBytes)) {
@@ -94,10 +104,11 @@ async function sendLines(producer: Producer, send: Send): Promise<number> {
           remark(`Line ${number} was not sent: it is longer than the limit of ${LIMITS.bodyBytes} bytes.`);
         }
       }
+      read += lines.length;
       await producer.ready();
     }
   } catch (error) {
-    if (!failure) throw error;
+    if (!failure && !interrupted) throw error;
   }
   await producer.close();
 
@@ -105,6 +116,10 @@ async function sendLines(producer: Producer, send: Send): Promise<number> {
     const { line, error } = failure;
     const problem = `${error.problem} Line ${line} is the first that failed. Stored: ${count(sent, 'message')}.`;
     throw new HoldMQError(error.code, line === 1 && sent === 0 ? error.problem : problem, error.remedy);
+  }
+  if (interrupted) {
+    const problem = `Interrupted after ${count(read, 'line')}. Stored: ${count(sent, 'message')}.`;
+    throw new HoldMQError('CLOSED', problem, `To go on, send the input from line ${read + 1}.`);
   }
   if (tooLong > 0) {
     const problem = `Too long: ${count(tooLong, 'message')}. Stored: ${count(sent, 'message')}.`;

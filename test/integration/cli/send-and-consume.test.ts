@@ -68,6 +68,17 @@ test('a line that is too long is named and refused alone', async () => {
   expect(linesOf((await cluster.run(['consume', topic, '--count', '2'])).stdout).sort()).toEqual(['a', 'b']);
 });
 
+test.each(['SIGINT', 'SIGTERM'] as const)('at %s send says how far it came, and sends no half line', async (signal) => {
+  const topic = await cluster.createTopic();
+  const child = spawnHoldmq(['send', topic, '--order-key', 'k', '--namesrv', cluster.namesrv]);
+  child.stdin.write('a\nb\nhalf');
+  await cluster.run(['consume', topic, '--count', '1']);
+  child.kill(signal);
+  const [stderr, [code]] = await Promise.all([child.stderr.toArray(), once(child, 'exit')]);
+  expect([code, stderr.join('')]).toEqual([1, expect.stringMatching(/Stored: 2 messages[^]*from line 3/)]);
+  expect((await cluster.run(['consume', topic, '--idle-exit', '100ms'])).stdout).toBe('a\nb\n');
+});
+
 test('a missing topic ends send at once, though its input stays open', async () => {
   const child = spawnHoldmq(['send', 'missing', '--namesrv', cluster.namesrv]);
   child.stdin.write('a\n');
