@@ -1,4 +1,4 @@
-import type { ConnectionOptions } from '../client/cluster/cluster';
+import { Cluster, type ConnectionOptions } from '../client/cluster/cluster';
 import { HoldMQError } from '../protocol/errors';
 import type { Timer } from '../runtime/clock';
 import type { Environment } from '../runtime/environment';
@@ -37,6 +37,8 @@ export class Sessions {
     private readonly environment: Environment,
   ) {
     this.#shared = security.hasUsers ? undefined : new Workspace(ANYONE, connection, environment);
+    // Wrong options are reported now, and not to whoever signs in first.
+    new Cluster({ ...connection, user: undefined, password: undefined, passwordFile: undefined }, environment).close();
     this.#throttle = new SignInThrottle(environment.clock);
     this.#sweep = environment.clock.every(SWEEP_PERIOD_MS, () => {
       for (const [token, session] of this.#sessions) if (!this.#isLive(session)) this.signOut(token);
