@@ -1,4 +1,5 @@
 import { monitorEventLoopDelay } from 'node:perf_hooks';
+import { types } from 'node:util';
 import { diag, DiagLogLevel, metrics } from '@opentelemetry/api';
 import { PrometheusExporter, PrometheusSerializer } from '@opentelemetry/exporter-prometheus';
 import { resourceFromAttributes, type Resource } from '@opentelemetry/resources';
@@ -48,7 +49,9 @@ export interface Telemetry {
 
 /** Gives the OpenTelemetry API an implementation. Instruments made before this call record nothing. */
 export async function startTelemetry(service: string, otlpUrl: string | undefined, logger: Logger): Promise<Telemetry> {
-  const report = (message: string, ...details: unknown[]): void => logger.warn({ details }, `Telemetry: ${message}`);
+  // Anywhere but in `err`, an error is logged without its message.
+  const report = (message: string, ...details: unknown[]): void =>
+    logger.warn({ err: details.find(types.isNativeError), details }, `Telemetry: ${message}`);
   diag.setLogger({ error: report, warn: report, info: report, debug: report, verbose: report }, DiagLogLevel.WARN);
 
   const resource = resourceFromAttributes({ 'service.name': `holdmq-${service}` });
