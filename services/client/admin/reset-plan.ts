@@ -11,7 +11,10 @@ export interface QueueReset extends Pick<QueueProgress, 'topic' | 'broker' | 'qu
   readonly toOffset: number;
 }
 
-/** What a reset would do. The counts are of offsets, so they include messages that the filter excludes. */
+/**
+ * What a reset would do. The counts are of offsets, so they include messages that the filter excludes,
+ * and leave out the pending retries, which a reset drops.
+ */
 export interface ResetPlan {
   readonly group: string;
   readonly replayed: number;

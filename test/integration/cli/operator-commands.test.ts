@@ -135,6 +135,21 @@ describe('group', () => {
     await lagIs(group, 2);
   });
 
+  test('a reset says that it drops pending retries, which no offset shows', async () => {
+    const { topic, group } = await mq.topic();
+    await mq.admin.groups.create(group, { retryDelaysMs: [3_600_000] });
+    await mq.consume(topic, { group }, () => Promise.reject(new Error('later')));
+    const [{ messageId }] = await mq.send(topic, 1);
+    const stateIs = (state) =>
+      eventually(async () =>
+        expect((await mq.admin.messages.get(messageId, topic)).messages[0].groups).toMatchObject([{ state }]),
+      );
+    await stateIs('retrying');
+    expect(await refusal('group', 'reset', group, '--to', 'latest')).toMatch(/skip 0, .* wait for a retry/);
+    await mq.holdmq('group', 'reset', group, '--to', 'latest', '--force');
+    await stateIs('acknowledged');
+  });
+
   test('update, unsubscribe and delete', async () => {
     const { topic, group } = await mq.topic();
     await mq.admin.groups.subscribe(group, topic);
