@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { Admin } from '../../client/admin/admin';
+import type { DeadLetterList } from '../../client/admin/dead-letter-admin';
 import { formatPlace } from '../../client/admin/stored-message';
 import { HoldMQError, quote } from '../../protocol/errors';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
@@ -15,9 +16,12 @@ const RESOLUTIONS = {
   purge: { done: 'Purged', consequence: 'discarded for good' },
 };
 
+const totalText = (group: string, { total, unreachable }: DeadLetterList): string =>
+  `Group ${group} has ${count(total, 'dead letter')}${unreachable.length > 0 ? ' on the brokers that answered' : ''}.`;
+
 async function list(admin: Admin, flags: AdminFlags & { limit?: number }, group: string): Promise<void> {
   const found = await admin.deadLetters.list(group, flags);
-  const { messages, total, unreachable } = found;
+  const { messages, total } = found;
   await reportMessages(flags, found, () =>
     paragraphs(
       messages.length > 0 &&
@@ -30,8 +34,7 @@ async function list(admin: Admin, flags: AdminFlags & { limit?: number }, group:
           { title: 'LAST ERROR', cell: ({ failure }) => excerpt(failure?.lastError ?? '') },
           { title: 'BODY', cell: bodyExcerpt },
         ]),
-      `Group ${group} has ${count(total, 'dead letter')}${unreachable.length > 0 ? ' on the brokers that answered' : ''}.` +
-        (total > messages.length ? ' These are the oldest; see --limit.' : ''),
+      totalText(group, found) + (total > messages.length ? ' These are the oldest; see --limit.' : ''),
     ),
   );
 }
@@ -41,10 +44,12 @@ const resolve =
   async (admin: Admin, flags: ChangeFlags, group: string, ids: string[]): Promise<void> => {
     const { done, consequence } = RESOLUTIONS[action];
     const messageIds = ids.length > 0 ? [...new Set(ids)] : undefined;
-    const total = messageIds?.length ?? (await admin.deadLetters.list(group, { limit: 1 })).total;
-    if (action === 'purge' || !messageIds) {
+    const all = messageIds ? undefined : await admin.deadLetters.list(group, { limit: 1 });
+    const total = messageIds?.length ?? all!.total;
+    // More may fail, or a broker return, while the question is open.
+    if (all) await confirm(flags, `${totalText(group, all)} Those and any others will be ${consequence}.`);
+    else if (action === 'purge')
       await confirm(flags, `${count(total, 'dead letter')} of group ${group} will be ${consequence}.`);
-    }
     const { SingleBar } = await import('cli-progress');
     const bar = new SingleBar({ format: '{bar} {value} of {total}', clearOnComplete: true, linewrap: true });
     bar.start(total, 0);

@@ -222,7 +222,9 @@ test('dead letters are listed, redriven to their group alone, and purged', async
   mended = true;
   expect(await mq.admin.deadLetters.purge(group, { messageIds: [] })).toMatchObject({ resolved: 0 });
   expect(await mq.holdmq('dlq', 'redrive', group, ids[2])).toBe('Redrove 1 dead letter.\n');
-  expect(await refusal('dlq', 'purge', group)).toContain('5 dead letters');
+  expect(await refusal('dlq', 'purge', group)).toContain('5 dead letters. Those and any others');
+  const away = ['--broker-addresses', `broker-1=${mq.cluster.host}:1`];
+  expect(await refusal('dlq', 'purge', group, ...away)).toContain('on the brokers that answered');
   expect(await refusal('dlq', 'purge', group, ids[3], 'mistyped', '--force')).toContain('MESSAGE_NOT_FOUND');
   const left = (await mq.admin.deadLetters.list(group)).messages.map(({ messageId }) => messageId);
   expect(left.sort()).toEqual([ids[0], ids[1], ids[4], ids[5]].sort());

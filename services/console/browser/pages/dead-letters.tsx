@@ -70,7 +70,8 @@ function Letters({ group }: { readonly group: string }): VNode {
     </>
   );
   const { result } = resolve;
-  const note = `${count(data.total, 'dead letter')}${data.total > LISTED ? `; these are the oldest ${LISTED}` : ''}`;
+  const total = `${count(data.total, 'dead letter')}${data.unreachable.length > 0 ? ' on the brokers that answered' : ''}`;
+  const note = `${total}${data.total > LISTED ? `; these are the oldest ${LISTED}` : ''}`;
   return (
     <>
       <Failure error={error ?? resolve.error} />
@@ -82,8 +83,10 @@ function Letters({ group }: { readonly group: string }): VNode {
       {asked && (
         <Dialog title={`${RESOLUTIONS[asked.how].verb} dead letters`} onClose={() => setAsked(undefined)}>
           <p>
-            {count(asked.messageIds?.length ?? data.total, 'dead letter')} of group {group} will be{' '}
-            {RESOLUTIONS[asked.how].consequence}.
+            {asked.messageIds
+              ? `${count(asked.messageIds.length, 'dead letter')} of group ${group}`
+              : `Group ${group} has ${total}. Those and any others`}{' '}
+            will be {RESOLUTIONS[asked.how].consequence}.
           </p>
           <div class="actions">
             <button onClick={() => setAsked(undefined)}>Cancel</button>
