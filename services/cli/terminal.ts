@@ -19,5 +19,7 @@ export const remark = (text: string): void => void process.stderr.write(`${inert
 
 export function reportFailure(error: unknown): void {
   if (error instanceof HoldMQError) remark(`error: ${error.problem} [${error.code}]\n${error.remedy}`.trimEnd());
+  // The operating system's refusal, as of a full disk, is no bug, so its stack would tell nothing.
+  else if (error instanceof Error && 'syscall' in error) remark(`error: ${error.message}`);
   else remark(`error: ${error instanceof Error ? error.stack : String(error)}`);
 }

@@ -47,6 +47,15 @@ test('what could not be written out is not acknowledged', async () => {
   expect(await lagOf('deaf')).toBe(3);
 });
 
+test('output that the system refuses is an error of one line, and is not acknowledged', async () => {
+  const topic = await cluster.createTopic();
+  await cluster.run(['send', topic, 'a']);
+  const through = ['sh', '-c', 'exec "$@" 1</dev/null', 'sh'];
+  const { code, stderr } = await cluster.run(['consume', topic, '--group', 'mute'], { through });
+  expect([code, stderr]).toEqual([1, expect.stringMatching(/^error: EBADF.*\n$/)]);
+  expect(await lagOf('mute')).toBe(1);
+});
+
 test('the flags of send arrive with the message, and filters select by them', async () => {
   const topic = await cluster.createTopic();
   await cluster.run(['send', topic, 'other', '--tag', 'new']);
