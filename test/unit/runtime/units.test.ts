@@ -1,4 +1,10 @@
-import { formatDuration, formatExactDuration, formatSize, parseDurationMs, parseSizeBytes } from '../../../services/runtime/units';
+import {
+  formatDuration,
+  formatExactDuration,
+  formatSize,
+  parseDurationMs,
+  parseSizeBytes,
+} from '../../../services/runtime/units';
 
 test.each([
   ['0', 0],
