@@ -10,7 +10,7 @@ import type { Plan } from './plan';
 const BROKER_WAIT_MS = 600_000;
 const BROKER_CHECK_PERIOD_MS = 1000;
 
-export const brokerNames = ({ brokers }: Plan): string[] =>
+const brokerNames = ({ brokers }: Plan): string[] =>
   Array.from({ length: brokers.replicas }, (_, ordinal) => `${brokers.name}-${ordinal}`);
 
 /** Refuses what the schema cannot judge, before a release has changed anything. */
