@@ -1,3 +1,4 @@
+import { TIMING } from '../../../services/protocol/timing';
 import { found, type Findings } from '../../support/load/check-history';
 import { freezeConsumer, killConsumer, scaleAndRestart, VICTIMS } from '../../support/load/scenarios/consumers';
 import { play } from '../../support/load/stage';
@@ -31,10 +32,12 @@ describe.each(VICTIMS)('%s', (which) => {
   });
 
   test('frozen: another takes over, and on resuming it is fenced and its handler is aborted', async () => {
-    const { broken, marks, victim, stalled, committed, abort } = await play(freezeConsumer(which));
+    const { broken, marks, victim, stalled, committed, abort, figures } = await play(freezeConsumer(which));
     const { failedSends, unansweredSends, fencedOverlaps, staleStarts } = marks;
     const needless = needlessRepeats(marks, victim, committed);
     expect(found({ ...broken, failedSends, unansweredSends, needless })).toEqual({});
+    // Twice what it should take: this is to catch a silence that only some longer timeout ends.
+    expect(figures.longestPauseMs).toBeLessThan(2 * (TIMING.heartbeatMs + TIMING.silenceMs));
     // A sidecar that was awake has given the application up, and closed its stream.
     const reason = which === 'an app behind a sidecar' ? 'UNAVAILABLE' : 'LEASE_LOST';
     expect(abort).toMatchObject({ type: 'aborted', reason });
