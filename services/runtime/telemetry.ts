@@ -17,6 +17,7 @@ import type { Logger } from './logger';
 const EXPORT_PERIOD_MS = 15_000;
 /** Coarse, so that measuring the delay does not keep an idle process busy. */
 const EVENT_LOOP_SAMPLE_MS = 100;
+const EVENT_LOOP_WINDOW_MS = 30_000;
 
 /** The SDK's own buckets suit milliseconds. */
 const SECONDS_VIEW: ViewOptions = {
@@ -99,14 +100,20 @@ function observeProcess(): void {
   const meter = metrics.getMeter('holdmq');
   const delay = monitorEventLoopDelay({ resolution: EVENT_LOOP_SAMPLE_MS });
   delay.enable();
+  // Any number of readers may collect, so time starts a new window and a collection does not.
+  let earlierMax = 0;
+  setInterval(() => {
+    earlierMax = delay.max;
+    delay.reset();
+  }, EVENT_LOOP_WINDOW_MS).unref();
   meter
     .createObservableGauge('holdmq.process.event_loop_delay', {
       unit: 's',
-      description: 'The longest that the event loop was late since the last collection',
+      description: 'The longest that the event loop was late in the last 30 to 60 s',
     })
     .addCallback((result) => {
-      result.observe(Math.max(0, delay.max / 1e6 - EVENT_LOOP_SAMPLE_MS) / 1000);
-      delay.reset();
+      const longestMs = Math.max(earlierMax, delay.max) / 1e6;
+      result.observe(Math.max(0, longestMs - EVENT_LOOP_SAMPLE_MS) / 1000);
     });
   meter
     .createObservableGauge('holdmq.process.resident_memory', { unit: 'By', description: 'Resident memory' })

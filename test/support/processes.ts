@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { eventually } from './eventually';
 
-export const HOLDMQ = join(__dirname, '../../dist/cli/main.js');
+const HOLDMQ = join(__dirname, '../../dist/cli/main.js');
 
 const running = new Set<ChildProcess>();
 process.on('exit', () => running.forEach((child) => child.kill('SIGKILL')));
