@@ -131,7 +131,9 @@ export class ConsumerEngine {
 
   /** With `false` it stays a member, but hands each queue to the others as soon as its deliveries are settled. */
   setTaking(taking: boolean): void {
-    const mode = taking ? 'taking' : 'idle';
+    // Nobody could take over from a broadcast instance without a name, and its cursors would end with its leases.
+    const alone = this.settings.broadcast && !this.settings.instanceName;
+    const mode = taking || alone ? 'taking' : 'idle';
     if (this.#mode === 'closing' || this.#mode === mode) return;
     this.#mode = mode;
     this.#changed();

@@ -231,6 +231,20 @@ describe('Subscribe', () => {
     expect(apps.map(({ deliveries }) => sorted(texts(deliveries)))).toEqual([numbered(5), numbered(5)]);
   });
 
+  test('a broadcast stream that takes no messages for a while gets none twice', async () => {
+    const interest = { ...(await clients.topic(1)), broadcast: true };
+    await clients.send(interest.topic, ['a1', 'a2', 'b1'], (body) => ({ orderKey: body[0] }));
+    const { stream, deliveries, gets } = app.subscribe({ interest });
+    await gets(2);
+    stream.write({ credit: 0, acks: handles(deliveries) });
+    const lag = async () => (await clients.admin.groups.progress(interest.group)).lag;
+    await eventually(async () => expect(await lag()).toBeLessThan(3));
+    await clients.send(interest.topic, ['c1']);
+    stream.write({ credit: 10 });
+    await eventually(() => expect(texts(deliveries)).toContain('c1'));
+    expect(texts(deliveries)).toEqual(['a1', 'b1', 'a2', 'c1']);
+  });
+
   test('a bad settlement is reported without ending the stream, and a bad start ends it', async () => {
     const interest = await clients.topic();
     await app.publish(interest.topic, ['m']);
