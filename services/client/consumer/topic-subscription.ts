@@ -171,8 +171,9 @@ export class TopicSubscription implements QueueContext {
     const { memberId } = this.host;
     const others = sharers(members, inForce).filter((id) => id !== memberId);
     if (!sameFilter(inForce.filter, this.filter)) {
-      // With none left on the old filter, namesrv is about to put another in force.
-      if (others.length > 0) this.waiting = filterConflict(group.name, inForce, this.filter);
+      // With none left on the old filter, namesrv is about to put another in force. One that idles or drains names none.
+      const unstated = members.some(({ id, subscriptions }) => id !== memberId && subscriptions.length === 0);
+      if (others.length > 0 || unstated) this.waiting = filterConflict(group.name, inForce, this.filter);
       return undefined;
     }
     this.waiting = this.paused ? this.#whyPaused(group) : undefined;

@@ -245,6 +245,22 @@ describe('Subscribe', () => {
     expect(texts(deliveries)).toEqual(['a1', 'b1', 'a2', 'c1']);
   });
 
+  test('a stream is told of another filter also while the member that has it takes no messages', async () => {
+    const interest = await clients.topic(1);
+    const old = app.subscribe({ interest: { ...interest, filter: { tags: 'x' } } });
+    await clients.sharedBy(interest.group, 1);
+    old.stream.write({ credit: 0 });
+    await eventually(async () => {
+      const { queues } = await clients.admin.groups.progress(interest.group);
+      expect(queues.filter(({ owner }) => owner)).toEqual([]);
+    });
+    const next = remote.subscribe({ interest: { ...interest, filter: { tags: 'y' } } });
+    await eventually(() => expect(next.waiting?.code).toBe('SUBSCRIPTION_MISMATCH'));
+    old.stream.end();
+    await clients.send(interest.topic, ['m'], () => ({ tag: 'y' }));
+    await next.gets(1);
+  });
+
   test('a bad settlement is reported without ending the stream, and a bad start ends it', async () => {
     const interest = await clients.topic();
     await app.publish(interest.topic, ['m']);
