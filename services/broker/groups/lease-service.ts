@@ -1,5 +1,5 @@
 import { HoldMQError, quote } from '../../protocol/errors';
-import type { Acquire, GroupSpec, Release } from '../../protocol/generated/wire';
+import type { Acquire, BroadcastInstance, GroupSpec, Release } from '../../protocol/generated/wire';
 import { LIMITS } from '../../protocol/limits';
 import { checkName, RETRY_QUEUE_ID } from '../../protocol/names';
 import { TIMING } from '../../protocol/timing';
@@ -153,8 +153,15 @@ export class LeaseService {
     if (queueId !== RETRY_QUEUE_ID || group.broadcast) catalog.checkQueueId(topic, queueId);
     checkFilterInForce(subscribed, request.filter);
     const key = { groupId: group.id, topicId: topic.id, queueId, instance: instanceOf(group, request) };
-    const { topicId, startOffset } = request.instance ?? {};
-    return store.groups.cursor(key, topicId && topicId !== topic.id ? 0 : startOffset)!;
+    return store.groups.cursor(key, request.instance ? this.#startOf(request.instance, key) : undefined)!;
+  }
+
+  /** An offset from another topic of this name, or from beyond what this volume kept, would skip new messages. */
+  #startOf({ startOffset, topicId, runId }: BroadcastInstance, key: { topicId: string; queueId: number }): number {
+    const { store } = this.context;
+    if (topicId !== '' && topicId !== key.topicId) return 0;
+    if (runId === '') return startOffset;
+    return Math.min(startOffset, store.reach(store.queue(key.topicId, key.queueId), runId) ?? 0);
   }
 
   #grant(cursor: Cursor, claim: Claim): void {

@@ -27,6 +27,8 @@ function sizeOf(runs: readonly MessageRun[]): number {
 /** Keeps one pull of a queue in flight whenever its buffer has room. */
 export class QueuePuller implements BudgetUser {
   nextOffset = 0;
+  /** The run of the broker that gave `nextOffset`. Undefined until a pull has been answered. */
+  runId: string | undefined;
   /** Whether the buffer, or the consumer's budget, was too full for the last pull that was wanted. */
   backPressured = false;
   /** Whether the last answer reached the queue's end. Only then is a pull held. */
@@ -97,7 +99,7 @@ export class QueuePuller implements BudgetUser {
     this.context.budget.unreserve(reservedBytes);
   }
 
-  #read({ status, runs, nextOffset, maxOffset }: PullResponse): void {
+  #read({ status, runs, nextOffset, maxOffset, runId }: PullResponse): void {
     const { budget, metrics, environment } = this.context;
     if (!this.caughtUp) metrics.pulled(environment.clock.monotonicMs() - this.#sentAtMs);
     const bytes = sizeOf(runs);
@@ -113,6 +115,7 @@ export class QueuePuller implements BudgetUser {
     }
     if (status === 'PULL_STATUS_OFFSET_MOVED') this.listener.onMissed(nextOffset - this.nextOffset);
     this.nextOffset = nextOffset;
+    this.runId = runId;
     if (runs.length > 0) this.listener.onMessages(runs);
   }
 

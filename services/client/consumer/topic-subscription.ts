@@ -41,6 +41,13 @@ interface Share {
   readonly queues: ReadonlyMap<string, MessageQueue>;
 }
 
+/** Where a broadcast instance would start on each queue, should the broker have no cursor for it. */
+interface Starts {
+  readonly topicId: string;
+  readonly generation: number;
+  readonly byQueue: Map<string, { readonly startOffset: number; readonly runId: string }>;
+}
+
 /** One consumer's interest in one topic. It keeps the queues that it owns in step with its share. */
 export class TopicSubscription implements QueueContext {
   readonly environment: Environment;
@@ -56,8 +63,7 @@ export class TopicSubscription implements QueueContext {
   waiting: HoldMQError | undefined;
   #enrolmentError: HoldMQError | undefined;
   #share: Share | undefined;
-  /** Where a broadcast instance would start on each queue, should the broker have no cursor for it. */
-  #starts: { readonly basis: string; readonly offsets: Map<string, number> } | undefined;
+  #starts: Starts | undefined;
   readonly #stopWatching: () => void;
 
   constructor(
@@ -125,8 +131,8 @@ export class TopicSubscription implements QueueContext {
   acquireRequest(queue: MessageQueue): AcquireInput {
     const { group, broadcast, instanceName } = this.settings;
     const { memberId } = this.host;
-    const startOffset = this.#starts?.offsets.get(queueName(queue));
-    const instance = broadcast ? { name: instanceName ?? memberId, durable: !!instanceName, startOffset } : undefined;
+    const start = { topicId: this.#starts?.topicId, ...this.#starts?.byQueue.get(queueName(queue)) };
+    const instance = broadcast ? { name: instanceName ?? memberId, durable: !!instanceName, ...start } : undefined;
     return { group, topic: this.topic, queueId: queue.queueId, memberId, filter: this.filter, instance };
   }
 
@@ -192,13 +198,14 @@ export class TopicSubscription implements QueueContext {
 
   /** The instance's own start holds until the group is reset or the topic replaced. */
   #placeStarts({ topicId, generation, start }: Subscription): void {
-    const basis = `${topicId} ${generation}`;
-    if (this.#starts?.basis === basis) return;
-    const offsets = new Map<string, number>();
-    for (const { broker, offsets: byQueue } of this.#starts ? start : this.enrolment.marks!) {
-      byQueue.forEach((offset, queueId) => offsets.set(queueName({ topic: this.topic, broker, queueId }), offset));
+    if (this.#starts?.topicId === topicId && this.#starts.generation === generation) return;
+    const byQueue: Starts['byQueue'] = new Map();
+    for (const { broker, runId, offsets } of this.#starts ? start : this.enrolment.marks!) {
+      for (const [queueId, startOffset] of offsets.entries()) {
+        byQueue.set(queueName({ topic: this.topic, broker, queueId }), { startOffset, runId });
+      }
     }
-    this.#starts = { basis, offsets };
+    this.#starts = { topicId, generation, byQueue };
   }
 
   #whyPaused({ name, paused }: GroupSpec): HoldMQError {
@@ -209,13 +216,14 @@ export class TopicSubscription implements QueueContext {
 
   #acquire(name: string, queue: MessageQueue): void {
     const { host } = this;
-    const starts = this.#starts?.offsets;
+    const starts = this.#starts?.byQueue;
     const listener: OwnedQueueListener = {
       onReady: (owned) => host.onReady(owned),
       onAcks: (acks, pending) => host.onAcks(acks, pending),
       onEnded: (owned) => {
         this.queues.delete(name);
-        if (owned.lease.grant) starts?.set(name, owned.floor);
+        const { runId } = owned.puller;
+        if (runId !== undefined) starts?.set(name, { startOffset: owned.floor, runId });
         host.onChange();
       },
     };

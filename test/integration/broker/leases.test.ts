@@ -231,6 +231,19 @@ test("a broadcast instance's start does not carry over to another topic of the s
   expect([await floorOf('current', id), await floorOf('behind', 'an earlier id')]).toEqual([3, 0]);
 });
 
+test("a broadcast instance's start reaches no further than the run that gave it", async () => {
+  const cast = await rig.subscribe('cast', 't', { broadcast: true });
+  const { member, grant } = await owner();
+  const { runId } = await member.pull(grant, { offset: 0 });
+  await rig.restart();
+  await rig.broker.send('t', ['4', '5', '6']);
+  const floorOf = async (name: string, start: object) =>
+    (await rig.broker.consume().acquire({ ...cast, instance: { name, ...start } })).floor;
+  expect(await floorOf('within', { runId, startOffset: 3 })).toBe(3);
+  expect(await floorOf('restored', { runId, startOffset: 6 })).toBe(4);
+  expect(await floorOf('replaced', { runId: 'a run on another volume', startOffset: 6 })).toBe(0);
+});
+
 test('broadcast instances each get every message, and only a durable one resumes', async () => {
   const cast = await rig.subscribe('cast', 't', { broadcast: true });
   const instances = [

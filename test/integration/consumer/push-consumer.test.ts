@@ -5,6 +5,7 @@ import { deferred } from '../../../services/runtime/deferred';
 import { startCluster } from '../../support/cluster';
 import { bodies, Clients, numbered, sorted } from '../../support/consumers';
 import { eventually } from '../../support/eventually';
+import { FaultyProxy } from '../../support/proxy';
 
 let clients: Clients;
 beforeAll(async () => (clients = new Clients(await startCluster({ brokers: 2 }))));
@@ -377,6 +378,25 @@ describe('groups', () => {
     await clients.send(topic, ['again']);
     await sees(1);
     expect(bodies(seen)).toEqual(['again']);
+  });
+
+  test('a broadcast instance that has not heard that its topic was made again skips none of the new one', async () => {
+    const { topic, group } = await clients.topic(1);
+    const proxy = Object.assign(await FaultyProxy.start(), { target: clients.cluster.namesrv });
+    const unaware = await clients.consume({ topic, group, broadcast: true, namesrv: proxy.address });
+    await clients.send(topic, numbered(20), oneKey);
+    await unaware.sees(20);
+
+    proxy.silentConnections = Infinity;
+    proxy.dropAnswers();
+    await clients.admin.topics.delete(topic);
+    await clients.admin.topics.create(topic, { queues: 1 });
+    await clients.cluster.run(['send', topic, '--order-key', 'key'], { input: numbered(21, 20).join('\n') });
+    await clients.consume({ topic, group, broadcast: true });
+    await eventually(() => expect(bodies(unaware.seen)).toContain('40'));
+    expect(bodies(unaware.seen)).toEqual(numbered(41));
+    await unaware.consumer.close();
+    await proxy.close();
   });
 });
 
