@@ -9,7 +9,7 @@ const MAX_BALLAST_BYTES = 8 * MIB;
 
 /**
  * What a write is for. As the disk fills, new messages are refused first, then messages that only move from one
- * queue or segment to another. Bookkeeping, such as acknowledgements, may use the last byte.
+ * queue to another. Bookkeeping may use the last byte: acknowledgements, and the copies that let a segment go.
  */
 export type Purpose = 'send' | 'move' | 'bookkeeping';
 
@@ -40,6 +40,11 @@ export class DiskSpace {
   /** Whether it is time to delete acknowledged messages before their retention ends. */
   get nearFull(): boolean {
     return this.full || this.freeBytes < 2 * this.reserveBytes;
+  }
+
+  /** How much may be copied to free a segment. Never 0, or a store that is quite full could not get out of that. */
+  get roomForCopiesBytes(): number {
+    return Math.max(this.freeBytes, this.#ballastBytes);
   }
 
   get #ballastBytes(): number {

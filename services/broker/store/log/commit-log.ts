@@ -41,6 +41,8 @@ export class CommitLog {
   readonly #open: OpenSegment[] = [];
   readonly #encoder: RecordEncoder;
   readonly #disk: Disk;
+  /** The empty file that a roll left for lack of room. The next one uses it. */
+  #abandoned: string | undefined;
   #nextCommit: Deferred<void> | undefined;
   #lastCommit = Promise.resolve();
   #flushing: Promise<void> | undefined;
@@ -61,6 +63,11 @@ export class CommitLog {
   get activeIsFull(): boolean {
     const { segment, checkpointEnd, index, records } = this.#open.at(-1)!;
     return segment.size - checkpointEnd >= this.segmentBytes || index.hashCount + records >= MAX_ITEMS_PER_SEGMENT;
+  }
+
+  /** The size of the active segment's head. */
+  get checkpointBytes(): number {
+    return this.#open.at(-1)!.checkpointEnd;
   }
 
   /** The record is valid only until the next is encoded. */
@@ -92,10 +99,14 @@ export class CommitLog {
     const { bytes } = this.#encoder.encode(operations, [], base + SEGMENT_HEADER_BYTES, this.syncedPosition);
     const head = Buffer.concat([segmentHeader(this.identity), bytes]);
     this.#trimActive();
-    const file = this.#disk.open(newSegmentPath(base), 'create');
+    const path = newSegmentPath(base);
+    if (this.#abandoned && this.#abandoned !== path) this.#disk.rename(this.#abandoned, path);
+    this.#abandoned = undefined;
+    const file = this.#disk.open(path, 'create');
     try {
       file.write(0, head);
     } catch (error) {
+      this.#abandoned = path;
       file.resize(0);
       file.close();
       throw error;

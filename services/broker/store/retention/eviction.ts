@@ -96,7 +96,7 @@ export class Eviction {
         queue,
         rows.filter((_, index) => !loaded[index]).map(({ offset }) => offset),
       );
-    journal.write(change, 'move');
+    journal.write(change, 'bookkeeping');
   }
 
   #noteGone({ queue, readers }: KeepRule, { offset }: Row): void {

@@ -50,12 +50,14 @@ export class KeepRule {
     );
   }
 
-  /** About how many of a span's entries are kept. It is 0 only if none is. */
+  /** At most how many of a span's entries are kept. */
   estimate({ first, last, count, newestAtMs }: Span): number {
     const unresolved = Math.min(count, this.queue.pending?.countBetween(first, last + 1) ?? count);
     if (this.#keepsAll(newestAtMs)) return unresolved;
     if (!this.#waitsForReaders(newestAtMs)) return 0;
-    return Math.min(unresolved, Math.max(0, ...this.readers.map((cursor) => cursor.unackedBetween(first, last + 1))));
+    const unacked = this.readers.reduce((sum, cursor) => sum + cursor.unackedBetween(first, last + 1), 0);
+    const lowestFloor = this.readers.reduce((lowest, { floor }) => Math.min(lowest, floor), Infinity);
+    return Math.min(unresolved, unacked, Math.max(0, last + 1 - lowestFloor));
   }
 
   #keepsAll(storedAtMs: number): boolean {

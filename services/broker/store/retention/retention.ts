@@ -16,6 +16,8 @@ const MAX_ACTIVE_MS = 3_600_000;
 const DEPARTED_INSTANCE_MS = 30 * 24 * 3_600_000;
 /** A segment goes if no more than this share of it has to be copied forward. */
 const COPY_SHARE = { usual: 0.25, nearFull: 0.75 };
+/** What a copy can cost beyond its payload: an operation of its own, and a line in the record's table. */
+const COPY_OVERHEAD_BYTES = 224;
 /** A pass gives way to other work after weighing this many spans. */
 const SPANS_PER_TURN = 2000;
 
@@ -125,16 +127,18 @@ export class Retention {
   }
 
   #isWorthEvicting(segment: Segment, spans: readonly Span[], { nearFull, ruleOf }: Pass): boolean {
-    let [keptBytes, freedBytes] = [0, 0];
+    let [copyBytes, deletable] = [0, 0];
     for (const span of spans) {
-      const share = (ruleOf(span)?.estimate(span) ?? 0) / span.count;
-      keptBytes += span.bytes * share;
-      freedBytes += span.bytes * (1 - share);
+      const kept = ruleOf(span)?.estimate(span) ?? 0;
+      copyBytes += kept * (span.bytes / span.count + COPY_OVERHEAD_BYTES);
+      deletable += span.count - kept;
     }
-    if (keptBytes === 0) return true;
-    // Without this, a small segment that is mostly its checkpoint would be copied at every pass.
-    const gains = freedBytes > 0 || (nearFull && segment.size - keptBytes >= this.space.reserveBytes / 8);
-    return gains && keptBytes <= segment.size * COPY_SHARE[nearFull ? 'nearFull' : 'usual'];
+    if (copyBytes === 0) return true;
+    // Each eviction must delete a message or much bookkeeping, or the same entries would be copied at every pass.
+    const bookkeepingBytes = segment.size - copyBytes - this.core.journal.log.checkpointBytes;
+    const gains = deletable > 0 || (nearFull && bookkeepingBytes >= this.space.reserveBytes / 8);
+    const worthBytes = segment.size * COPY_SHARE[nearFull ? 'nearFull' : 'usual'];
+    return gains && copyBytes <= Math.min(worthBytes, this.space.roomForCopiesBytes);
   }
 
   async #evict(segment: Segment, { ruleOf, mayGoOn }: Pass): Promise<boolean> {

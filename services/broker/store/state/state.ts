@@ -219,22 +219,23 @@ export class State {
     }
   }
 
-  #unsubscribe(subscription: SubscriptionState): void {
+  #unsubscribe(subscription: SubscriptionState, keepsRetries = false): void {
     const { groupId, topicId } = subscription.start;
     for (const cursor of subscription.cursors()) subscription.retire(cursor);
-    this.topics.get(retryTopicId(groupId, topicId))?.get(TIMERS)?.pending?.clear();
+    if (!keepsRetries) this.topics.get(retryTopicId(groupId, topicId))?.get(TIMERS)?.pending?.clear();
     const groups = this.subscriptions.get(topicId);
     groups?.delete(groupId);
     if (groups?.size === 0) this.subscriptions.delete(topicId);
   }
 
-  /** Retries are void after a reset: their messages are either before the new start, or will be delivered again. */
   #start(start: Start): void {
     if (this.specs.isTopicDeleted(start.topicId)) return;
     const former = this.subscription(start.groupId, start.topicId);
     const instances = former?.cursors().filter((cursor) => cursor.instance !== '') ?? [];
-    if (former) this.#unsubscribe(former);
+    const retried = start.keepsRetries ? former?.cursor(RETRY_QUEUE_ID, '').acked.toPairs() : undefined;
+    if (former) this.#unsubscribe(former, start.keepsRetries);
     const subscription = this.subscribe(start);
+    if (retried) subscription.cursor(RETRY_QUEUE_ID, '').acknowledge(retried);
     for (const { queueId, instance, durable, leftAtMs } of instances) {
       Object.assign(subscription.cursor(queueId, instance), { durable, leftAtMs: leftAtMs ?? start.atMs });
     }

@@ -10,6 +10,8 @@ export interface Start {
   /** By queue id. A queue that has none starts at 0. */
   readonly offsets: readonly number[];
   readonly retryOffset: number;
+  /** The retries from before this start are still to be delivered. */
+  readonly keepsRetries?: boolean;
   readonly atMs: number;
 }
 

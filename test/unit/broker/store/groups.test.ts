@@ -74,7 +74,7 @@ test('dead letters are redriven from attempt 1 or purged, each once, and then no
   expect([(await resolve(false, [])).resolved, rig.store.deadLetters.count('billing')]).toEqual([2, 0]);
 });
 
-test('a reset moves the cursors, retires the old ones and voids pending retries', async () => {
+test('a reset moves the cursors once, and retires the old ones', async () => {
   const rig = await StoreRig.start();
   await rig.send(numbered('m', 10));
   const old = rig.cursor();
@@ -85,7 +85,31 @@ test('a reset moves the cursors, retires the old ones and voids pending retries'
   rig.store.groups.ack(rig.cursor(), [4, 5]);
   await rig.crash();
   reset(rig, 2, rig.store.runId, [4]);
-  expect([rig.cursor().floor, rig.cursor().generation, rig.store.describe().pendingTimers]).toEqual([5, 2, 0]);
+  expect([rig.cursor().floor, rig.cursor().generation, rig.store.describe().pendingTimers]).toEqual([5, 2, 1]);
+});
+
+test('a reset keeps the retries of messages that retention has deleted, unless it skips the backlog', async () => {
+  const rig = await StoreRig.start();
+  await rig.send(['handled', 'due', 'waiting']);
+  for (const [offset, days] of [0, 0, 100].entries()) {
+    await rig.store.groups.retry(rig.cursor(), offset, {
+      attempts: 1,
+      dueAtMs: rig.clock.nowMs() + days * DAY_MS,
+      lastError: '',
+    });
+  }
+  await rig.pass(4 * DAY_MS);
+  rig.store.groups.ack(rig.cursor(-1), [0, 1]);
+  const retries = async () => {
+    await rig.crash();
+    const { ids } = await readAll(rig.store, rig.cursor(-1).queue, { cursor: rig.cursor(-1) });
+    return [ids, rig.store.describe().pendingTimers];
+  };
+  reset(rig, 2, rig.store.runId, [0]);
+  expect([await rig.ids(), await retries(), await retries()]).toEqual([[], [['due'], 1], [['due'], 1]]);
+  await rig.send(['backlog']);
+  reset(rig, 3, rig.store.runId, [4]);
+  expect(await retries()).toEqual([[], 0]);
 });
 
 test('on a restored volume, no start mark skips a message that came after the restore', async () => {

@@ -147,6 +147,45 @@ describe('a full disk', () => {
     },
   );
 
+  test('is left again even if retries took the reserve and every segment has a timer to copy', async () => {
+    const rig = await StoreRig.start({ maxLogBytes: 2 ** 20, segmentBytes: undefined });
+    rig.store.applySpecs(specs([], [groupSpec('idle', [subscription('orders')])]));
+    const deliverAtMs = rig.clock.nowMs() + 1000 * HOUR_MS;
+    for (let round = 0; !rig.store.full; round++) {
+      await rig.send([{ messageId: `timer${round}`, deliverAtMs }, ...large(numbered(`m${round}-`, 5))]);
+    }
+    const failAll = async () => {
+      const failure = { attempts: 1, dueAtMs: deliverAtMs, lastError: '' };
+      for (let offset = 0; ; offset += 6) await rig.store.groups.retry(rig.cursor(), offset, failure);
+    };
+    await expect(failAll()).rejects.toMatchObject({ code: 'DISK_FULL' });
+    for (const group of ['billing', 'idle']) {
+      for (let offset = 0; offset < rig.queue().maxOffset; offset++)
+        rig.store.groups.ack(rig.cursor(0, group), [offset, offset + 1]);
+    }
+    const { pendingTimers, diskFreeBytes } = rig.store.describe();
+    await rig.pass(0);
+    expect([diskFreeBytes, rig.store.full, rig.store.describe().pendingTimers]).toEqual([0, false, pendingTimers]);
+  });
+
+  test.each(['none', 'a different half'])(
+    'is not rewritten while idle, if each group has acknowledged %s',
+    async (acked) => {
+      const rig = await StoreRig.start({ maxLogBytes: 2 ** 19, segmentBytes: undefined });
+      rig.store.applySpecs(specs([], [groupSpec('other', [subscription('orders')])]));
+      const body = Buffer.alloc(acked === 'none' ? 20 : 1000);
+      for (let at = 0; rig.problems('DISK_FULL').length === 0; at++) {
+        rig.clock.startMs += 1;
+        await rig.send([{ messageId: `m${at}`, body }]);
+        if (acked !== 'none') rig.store.groups.ack(rig.cursor(0, at % 2 ? 'billing' : 'other'), [at, at + 1]);
+      }
+      for (let pass = 0; pass < 3; pass++) await rig.pass(0);
+      const { syncedPosition } = rig.store;
+      await rig.pass(0);
+      expect(rig.store.syncedPosition).toBe(syncedPosition);
+    },
+  );
+
   test('keeps a topic that no group reads for its whole retention, and says so', async () => {
     const rig = await StoreRig.start({ totalBytes: 2 ** 20, segmentBytes: undefined });
     rig.store.applySpecs(specs([], [groupSpec('billing', [], { version: 2 })]));
