@@ -6,7 +6,7 @@ import type { SettleRequestInput } from '../protocol/generated/wire';
 import { LIMITS } from '../protocol/limits';
 import { BROKER_SERVICE } from '../protocol/services';
 import type { Caller } from '../runtime/security/caller';
-import type { Handout } from './handout';
+import type { Handout, HandoutOwner } from './handout';
 import { parseReceiptHandle, type Receipt } from './receipt-handle';
 
 export function requireConsumer(caller: Caller, { group = '', topic = '' }: { group?: string; topic?: string }): void {
@@ -16,7 +16,8 @@ export function requireConsumer(caller: Caller, { group = '', topic = '' }: { gr
 
 /**
  * Settles deliveries by their receipt handles. One that this sidecar does not have out, because another gave it or
- * it has been aborted, is settled at its broker, which tells the queue's owner.
+ * it has been aborted, is settled at its broker, which tells the queue's owner. So is one that comes up
+ * another stream than it went down (`via`): the application that has it now must be told to stop.
  */
 export class Settlements {
   constructor(
@@ -25,9 +26,9 @@ export class Settlements {
   ) {}
 
   /** Resolves once all are on disk. If one is malformed or not the caller's to settle, none is settled. */
-  async ack(caller: Caller, handles: readonly string[]): Promise<void> {
+  async ack(caller: Caller, handles: readonly string[], via?: HandoutOwner): Promise<void> {
     caller.requireSomeRight();
-    const found = handles.map((handle) => this.#find(caller, handle));
+    const found = handles.map((handle) => this.#find(caller, handle, via));
     const confirmations = new Set<Promise<void>>();
     const elsewhere = new Map<string, { readonly receipt: Receipt; readonly offsets: number[] }>();
     for (const item of found) {
@@ -42,8 +43,8 @@ export class Settlements {
     await Promise.all([...confirmations, this.#ackElsewhere(elsewhere.values())]);
   }
 
-  async nack(caller: Caller, handle: string, setback: Setback): Promise<void> {
-    const item = this.#find(caller, handle);
+  async nack(caller: Caller, handle: string, setback: Setback, via?: HandoutOwner): Promise<void> {
+    const item = this.#find(caller, handle, via);
     const { deadLetter } = setback;
     const delayMs = setback.delayMs === undefined ? undefined : checkDurationMs('retry delay', setback.delayMs);
     const error = setback.error.slice(0, LIMITS.errorCharacters) || 'The application gave no reason.';
@@ -59,9 +60,10 @@ export class Settlements {
     await this.#settle(item, { extension: { leaseToken: item.leaseToken, offset: item.offset, durationMs } });
   }
 
-  #find(caller: Caller, handle: string): Handout | Receipt {
+  #find(caller: Caller, handle: string, via?: HandoutOwner): Handout | Receipt {
     caller.requireSomeRight();
-    const found = this.handouts.get(handle) ?? parseReceiptHandle(handle);
+    const handout = this.handouts.get(handle);
+    const found = handout && (!via || handout.owner === via) ? handout : parseReceiptHandle(handle);
     requireConsumer(caller, 'delivery' in found ? found.owner : found);
     return found;
   }

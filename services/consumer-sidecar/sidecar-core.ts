@@ -125,8 +125,8 @@ export class SidecarCore {
   }
 
   /** Resolves once the acks are on disk. Like `nack` and `extend`, it takes the handles of any sidecar. */
-  ack(caller: Caller, handles: readonly string[]): Promise<void> {
-    return this.#activity.track(this.#settlements.ack(caller, handles));
+  ack(caller: Caller, handles: readonly string[], via?: Attachment): Promise<void> {
+    return this.#activity.track(this.#settlements.ack(caller, handles, via));
   }
 
   /** Acks, without waiting for the disk, the handles that this attachment has out. Returns the others. */
@@ -139,8 +139,8 @@ export class SidecarCore {
     });
   }
 
-  nack(caller: Caller, handle: string, setback: Setback): Promise<void> {
-    return this.#activity.track(this.#settlements.nack(caller, handle, setback));
+  nack(caller: Caller, handle: string, setback: Setback, via?: Attachment): Promise<void> {
+    return this.#activity.track(this.#settlements.nack(caller, handle, setback, via));
   }
 
   extend(caller: Caller, handle: string, timeoutMs: number): Promise<void> {

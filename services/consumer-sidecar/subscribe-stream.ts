@@ -66,9 +66,9 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
     this.#credit = frame.credit ?? this.#credit;
     if (frame.credit !== undefined || !attachment.taking) attachment.setTaking(this.#credit > 0);
     const others = core.ackOwn(attachment, frame.acks);
-    for (const handles of groupByLease(others)) this.#settle(handles, core.ack(caller, handles));
+    for (const handles of groupByLease(others)) this.#settle(handles, core.ack(caller, handles, attachment));
     for (const nack of frame.nacks) {
-      this.#settle([nack.receiptHandle], core.nack(caller, nack.receiptHandle, setbackFromWire(nack)));
+      this.#settle([nack.receiptHandle], core.nack(caller, nack.receiptHandle, setbackFromWire(nack), attachment));
     }
     for (const { receiptHandle, timeoutMs } of frame.extensions) {
       this.#settle([receiptHandle], core.extend(caller, receiptHandle, timeoutMs || this.#timeoutMs));

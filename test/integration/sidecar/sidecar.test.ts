@@ -223,6 +223,22 @@ describe('Subscribe', () => {
     expect((await clients.admin.groups.progress(interest.group)).lag).toBe(0);
   });
 
+  test.each(['acks', 'nacks'])('a stream is told to stop when late %s on another settle its message', async (kind) => {
+    const interest = await clients.topic(1);
+    await app.publish(interest.topic, ['m'], { orderKey: 'key' });
+    const broken = app.subscribe({ interest });
+    await broken.gets(1);
+    const heir = app.subscribe({ interest });
+    const [receiptHandle] = handles(broken.deliveries);
+    // The answer to a bad handle shows that the heir is attached, and so keeps the lease when the other goes.
+    heir.stream.write({ acks: ['nonsense'] });
+    await eventually(() => expect(heir.aborts).toHaveLength(1));
+    broken.stream.cancel();
+    await heir.gets(1);
+    app.subscribe({ interest, credit: 0, [kind]: [kind === 'acks' ? receiptHandle : { receiptHandle }] });
+    await eventually(() => expect(heir.aborts[1]).toMatchObject({ receiptHandle, error: { code: 'CONFLICT' } }));
+  });
+
   test('each broadcast stream gets every message', async () => {
     const interest = { ...(await clients.topic()), broadcast: true };
     const apps = [1, 2].map(() => app.subscribe({ interest }, { autoAck: true }));
