@@ -1,6 +1,6 @@
 import { asHoldMQError, type HoldMQError } from '../../protocol/errors';
 import type { Filter, GroupSpec, StartMark } from '../../protocol/generated/wire';
-import { NAMESRV_SERVICE } from '../../protocol/services';
+import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
 import { backoffMs } from '../../runtime/backoff';
 import type { Timer } from '../../runtime/clock';
 import type { Cluster } from '../cluster/cluster';
@@ -72,7 +72,20 @@ export class Enrolment {
     // Broadcast instances each bring a start of their own.
     const request = { group, topic, filter, broadcast, retry, start: broadcast ? [] : marks };
     const answer = await this.cluster.namesrv.call(NAMESRV_SERVICE.EnsureSubscription, request, ATTEMPT_TIMEOUT_MS);
-    this.marks ??= marks;
+    this.marks ??= (await this.#isReturningInstance(marks)) ? [] : marks;
     return answer.group!;
+  }
+
+  /** A named broadcast instance that has run before is owed all of any queue that was added while it was away. */
+  async #isReturningInstance(marks: readonly StartMark[]): Promise<boolean> {
+    const { group, broadcast, instanceName } = this.settings;
+    if (!broadcast || instanceName === undefined) return false;
+    const { topic } = this.interest;
+    const answers = await Promise.all(
+      marks.map(({ broker }) => this.cluster.callBroker(topic, broker, BROKER_ADMIN_SERVICE.GetProgress, { group })),
+    );
+    return answers.some(({ queues }) =>
+      queues.some((queue) => queue.topic === topic && queue.instance === instanceName),
+    );
   }
 }

@@ -380,6 +380,27 @@ describe('groups', () => {
     expect(bodies(seen)).toEqual(['again']);
   });
 
+  test('a named broadcast instance that starts at the latest gets all of the queues added while it was away', async () => {
+    const { topic, group } = await clients.topic(1);
+    const options = { topic, group, broadcast: true, instanceName: 'cache', from: 'latest' };
+    await clients.send(topic, ['before']);
+    const first = await clients.consume(options);
+    await clients.send(topic, ['first']);
+    await first.sees(1);
+    await eventually(async () => expect((await clients.admin.groups.progress(group)).queues).toHaveLength(2));
+    await first.consumer.close();
+
+    await clients.admin.topics.update(topic, { queues: 4 });
+    const sent = [];
+    await eventually(async () => {
+      sent.push(...(await clients.send(topic, [String(sent.length)])));
+      expect(sent.at(-1).queueId).toBeGreaterThan(0);
+    });
+    const second = await clients.consume(options);
+    await second.sees(sent.length);
+    expect(sorted(bodies(second.seen))).toEqual(numbered(sent.length));
+  });
+
   test('a broadcast instance that has not heard that its topic was made again skips none of the new one', async () => {
     const { topic, group } = await clients.topic(1);
     const proxy = Object.assign(await FaultyProxy.start(), { target: clients.cluster.namesrv });
