@@ -204,6 +204,8 @@ test('uninstalling keeps the volumes and the Secrets, and a new release finds it
   expect((await home.get('pvc')).items).toHaveLength(3);
   const { image, redis } = values;
   await helm(['install', 'holdmq', CHART, '-n', home.name, '--wait', '-f', '-'], JSON.stringify({ image, redis }));
-  expect(await secrets()).toMatchObject(firstSecrets);
+  // The users are no longer in the values, so their passwords are gone.
+  const [{ shop: _removed, ...passwords }, ...others] = firstSecrets;
+  expect(await secrets()).toEqual([passwords, ...others]);
   expect(await holdmq('consume', 'made-afterwards', '--count', '1')).toBe('still here\n');
 });

@@ -35,6 +35,7 @@ export async function runChartJob(job: ChartJob, plan: Plan, connection: Connect
   }
   const passwordOf = (user: string): string =>
     readSecretFile('password', join(dirname(connection.passwordFile!), user));
+  await keeper.forgetRemovedUsers(plan);
   await keeper.handOut(plan, passwordOf, `${readSecretFile('TLS authority', connection.tlsCa!)}\n`);
   await withAdmin(async (admin) => {
     await applyDeclarations(admin, plan, environment);

@@ -17,6 +17,7 @@ export interface Secrets {
   create(namespace: string, name: string, data: SecretData): Promise<void>;
   /** Sets these keys, and leaves the others. */
   patch(namespace: string, name: string, data: SecretData): Promise<void>;
+  removeKeys(namespace: string, name: string, keys: readonly string[]): Promise<void>;
 }
 
 /** The little of Kubernetes that the chart's jobs need, as the pod's service account. */
@@ -35,6 +36,11 @@ export class KubernetesApi implements Secrets {
 
   async patch(namespace: string, name: string, stringData: SecretData): Promise<void> {
     await this.#call('PATCH', `/api/v1/namespaces/${namespace}/secrets/${name}`, { stringData });
+  }
+
+  async removeKeys(namespace: string, name: string, keys: readonly string[]): Promise<void> {
+    const data = Object.fromEntries(keys.map((key) => [key, null]));
+    await this.#call('PATCH', `/api/v1/namespaces/${namespace}/secrets/${name}`, { data });
   }
 
   /** 0 if there is no such StatefulSet. */

@@ -47,6 +47,16 @@ export class SecretKeeper {
     }
   }
 
+  /** Otherwise a name that is added again would let in whoever kept its old password. */
+  async forgetRemovedUsers({ namespace, passwords }: Plan): Promise<void> {
+    if (!passwords) return;
+    const held = Object.keys((await this.secrets.read(namespace, passwords.secret)) ?? {});
+    const users = held.filter((user) => !passwords.users.includes(user));
+    if (users.length === 0) return;
+    await this.secrets.removeKeys(namespace, passwords.secret, users);
+    this.environment.logger.info({ users }, 'Deleted the passwords of users that were removed');
+  }
+
   /** Gives applications their credentials, and renews copies that are out of date. */
   async handOut({ credentials }: Plan, passwordOf: (user: string) => string, authority: string): Promise<void> {
     for (const { namespace, secret, user } of credentials) {
