@@ -37,7 +37,12 @@ const [view, change] = [operation(false), operation(true)];
 const text = z.string().max(LIMITS.labelBytes);
 const limit = z.int().min(1).max(LIMITS.listedMessages);
 const messageIds = z.array(text).max(LIMITS.listedMessages).optional();
-const mark = z.object({ broker: text, runId: text, offsets: z.array(z.int().nonnegative()) });
+const mark = z.object({
+  broker: text,
+  runId: text,
+  offsets: z.array(z.int().nonnegative()),
+  dropsRetries: z.boolean(),
+});
 
 export interface ShownMessages extends Pick<MessageList, 'unreachable'> {
   readonly messages: MessageJson[];

@@ -3,18 +3,7 @@ import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Core } from './core';
 import { retryTopicId } from './state/queue';
 import type { State } from './state/state';
-import type { Start, SubscriptionState } from './state/subscription';
-
-/**
- * A reset that skips the backlog skips the retries too. Any other keeps them: retention may have deleted the message
- * that a retry came from, so replaying the queue need not bring it back.
- */
-function onlySkips(former: SubscriptionState, offsets: readonly number[]): boolean {
-  const moves = offsets.map(
-    (offset, queueId) => offset - (former.cursorsIn(queueId)[0]?.floor ?? former.startOffset(queueId)),
-  );
-  return moves.some((move) => move > 0) && moves.every((move) => move >= 0);
-}
+import type { Start } from './state/subscription';
 
 /** A mark counts only as far as the run that gave it got in this store, so that it never skips a later message. */
 function startOf(
@@ -32,7 +21,7 @@ function startOf(
   }
   const former = state.subscription(groupId, topicId);
   const filled = Array.from(offsets, (offset) => offset ?? 0);
-  if (former && !(mark && onlySkips(former, filled))) {
+  if (former && !mark?.dropsRetries) {
     return { groupId, topicId, generation, offsets: filled, retryOffset: former.start.retryOffset, keepsRetries: true };
   }
   const retryOffset = state.topics.get(retryTopicId(groupId, topicId))?.get(RETRY_QUEUE_ID)?.next ?? 0;

@@ -32,7 +32,8 @@ function planTable({ queues }: ResetPlan): string {
 
 async function reset(admin: Admin, flags: ResetFlags, group: string): Promise<void> {
   const plan = await admin.groups.planReset(group, flags.to, flags.topic);
-  const outcome = `get ${count(plan.replayed, 'message')} again, and skip ${number(plan.skipped)}, along with any from before the new offsets that wait for a retry`;
+  const retries = plan.dropsRetries ? ', along with all that wait for a retry' : '';
+  const outcome = `get ${count(plan.replayed, 'message')} again, and skip ${number(plan.skipped)}${retries}`;
   if (!flags.json) await writeOut(`${planTable(plan)}\n\n`);
   if (!flags.dryRun) {
     await confirm(flags, `Group ${group} will ${outcome}.`);

@@ -11,14 +11,13 @@ export interface QueueReset extends Pick<QueueProgress, 'topic' | 'broker' | 'qu
   readonly toOffset: number;
 }
 
-/**
- * What a reset would do. The counts are of offsets, so they include messages that the filter excludes,
- * and leave out the pending retries, which a reset drops.
- */
+/** What a reset would do. The counts are of offsets, so they include messages that the filter excludes. */
 export interface ResetPlan {
   readonly group: string;
   readonly replayed: number;
   readonly skipped: number;
+  /** A reset to the latest also skips the messages that wait for a retry, which `skipped` does not count. */
+  readonly dropsRetries: boolean;
   readonly queues: QueueReset[];
   /** The new offsets. They are fixed here, so that messages sent after the preview are never skipped. */
   readonly targets: { readonly topic: string; readonly start: StartMark[] }[];
@@ -33,11 +32,12 @@ function offsetFor(position: StartPosition, { minOffset, maxOffset, offsetAt }: 
 
 async function marksFor(link: AdminLink, topic: string, position: StartPosition): Promise<StartMark[]> {
   const request = { topic, atMs: typeof position === 'string' ? undefined : Math.max(0, position.getTime()) };
-  const offsets = await link.askBrokers((broker) => link.broker(broker, BROKER_SERVICE.GetOffsets, request));
+  const read = await link.askBrokers((broker) => link.broker(broker, BROKER_SERVICE.GetOffsets, request));
   // A broker without a mark would go back to its oldest message, whatever was asked for.
-  requireAll(offsets, NO_RESET);
-  return offsets.answers.map(({ broker, answer: { runId, queues } }) => {
-    return { broker, runId, offsets: queues.map((queue) => offsetFor(position, queue)) };
+  requireAll(read, NO_RESET);
+  return read.answers.map(({ broker, answer: { runId, queues } }) => {
+    const offsets = queues.map((queue) => offsetFor(position, queue));
+    return { broker, runId, offsets, dropsRetries: position === 'latest' };
   });
 }
 
@@ -59,6 +59,7 @@ export async function planReset(link: AdminLink, group: string, to: StartPositio
     group,
     replayed: sum(queues, ({ fromOffset, toOffset }) => Math.max(0, fromOffset - toOffset)),
     skipped: sum(queues, ({ fromOffset, toOffset }) => Math.max(0, toOffset - fromOffset)),
+    dropsRetries: to === 'latest',
     queues,
     targets,
   };

@@ -72,7 +72,8 @@ export async function startMarks(
   const at = position === 'latest' ? undefined : position;
   const markOf = async (broker: string): Promise<StartMark> => {
     const { queues, runId } = await readOffsets(cluster, broker, topic, at);
-    return { broker, runId, offsets: queues.map((queue) => (at ? queue.offsetAt : queue.maxOffset)) };
+    const offsets = queues.map((queue) => (at ? queue.offsetAt : queue.maxOffset));
+    return { broker, runId, offsets, dropsRetries: false };
   };
   return Promise.all(brokers.filter(({ up }) => up).map(({ name }) => markOf(name)));
 }

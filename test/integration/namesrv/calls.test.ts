@@ -80,7 +80,7 @@ describe('topics', () => {
 
 describe('groups', () => {
   test('the first subscriber fixes the start and the filter', async () => {
-    const start = [{ broker: 'a', runId: 'run-1', offsets: [5, 7] }];
+    const start = [{ broker: 'a', runId: 'run-1', offsets: [5, 7], dropsRetries: false }];
     const first = await namesrv.call('EnsureSubscription', { ...billing, start, filter: { tags: 'y||x' } });
     expect(first.group).toMatchObject({ retry: DEFAULT_RETRY, subscriptions: [{ start, filter: { tags: 'x || y' } }] });
     expect(await namesrv.call('EnsureSubscription', { ...billing, filter: { tags: 'z' } })).toEqual(first);

@@ -264,7 +264,9 @@ export class Workload {
       const handling = this.history.handling(sent, group.id);
       [handling.acked, handling.finished] = [handling.acked ?? 'asked', handling.finished ?? 'asked'];
     }
-    const start = [{ broker: 'broker-0', runId: this.store.runId, offsets }];
+    const start = [
+      { broker: 'broker-0', runId: this.store.runId, offsets, dropsRetries: this.store.runNumber % 2 === 0 },
+    ];
     const subscriptions = group.subscriptions.map((each) =>
       each.topicId === topic.id ? { ...each, generation: each.generation + 1, start } : each,
     );

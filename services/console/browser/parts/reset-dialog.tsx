@@ -29,8 +29,8 @@ function Preview({ plan, onDone }: { readonly plan: ResetPlan; readonly onDone: 
         />
       </div>
       <p class="notice warn">
-        The group will get {count(plan.replayed, 'message')} again, and skip {number(plan.skipped)}, along with any from
-        before the new offsets that wait for a retry.
+        The group will get {count(plan.replayed, 'message')} again, and skip {number(plan.skipped)}
+        {plan.dropsRetries && ', along with all that wait for a retry'}.
       </p>
       <Failure error={reset.error} />
       <div class="actions">

@@ -5,8 +5,8 @@ const DAY_MS = 24 * 3_600_000;
 const TERMS = { holder: 'member', token: 'token', durable: false };
 const refusal = (code: string) => expect.objectContaining({ code });
 
-const reset = (rig: StoreRig, generation: number, runId: string, offsets: number[]) => {
-  const start = [{ broker: 'broker-0', runId, offsets }];
+const reset = (rig: StoreRig, generation: number, runId: string, offsets: number[], dropsRetries = false) => {
+  const start = [{ broker: 'broker-0', runId, offsets, dropsRetries }];
   rig.store.applySpecs(
     specs([], [groupSpec('billing', [subscription('orders', { generation, start })], { version: generation })]),
   );
@@ -107,8 +107,7 @@ test('a reset keeps the retries of messages that retention has deleted, unless i
   };
   reset(rig, 2, rig.store.runId, [0]);
   expect([await rig.ids(), await retries(), await retries()]).toEqual([[], [['due'], 1], [['due'], 1]]);
-  await rig.send(['backlog']);
-  reset(rig, 3, rig.store.runId, [4]);
+  reset(rig, 3, rig.store.runId, [3], true);
   expect(await retries()).toEqual([[], 0]);
 });
 
