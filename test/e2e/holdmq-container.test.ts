@@ -30,6 +30,11 @@ afterAll(async () => {
   await network?.stop();
 });
 
+function run(...args: string[]) {
+  const { namesrv, brokerAddresses } = holdmq.getConnectionOptions();
+  return runHoldmq([...args, '--namesrv', namesrv, '--broker-addresses', brokerAddresses]);
+}
+
 test('the library reaches every broker through mapped ports', async () => {
   const options = holdmq.getConnectionOptions();
   const [producer, consumer] = [new Producer(options), new PushConsumer({ ...options, group: 'billing' })];
@@ -99,16 +104,12 @@ test('another container on its network reaches it by its alias', async () => {
     .withWaitStrategy(Wait.forOneShotStartup())
     .start();
   await neighbour.stop();
-  const app = new StockClient(holdmq.getSidecarAddress());
-  const deliveries = await app.receive({ topic: 'greetings', group: 'host' }).finally(app.close);
-  expect(texts(deliveries)).toEqual(['from next door']);
+  expect(await run('consume', 'greetings', '--group', 'host', '--count', '1')).toMatchObject({
+    stdout: 'from next door\n',
+  });
 });
 
 test('the console and the command line work, and messages outlast a restart', async () => {
-  const run = (...args: string[]) => {
-    const { namesrv, brokerAddresses } = holdmq.getConnectionOptions();
-    return runHoldmq([...args, '--namesrv', namesrv, '--broker-addresses', brokerAddresses]);
-  };
   const body = randomBytes(8).toString('hex');
   expect(await run('send', 'kept', body)).toMatchObject({ code: 0 });
   await holdmq.restart({ timeout: 30_000 });
