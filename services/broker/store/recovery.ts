@@ -5,7 +5,7 @@ import { INDEX_DIRECTORY, indexPath, LOG_DIRECTORY, positionsIn, segmentPath } f
 import { FileIndex } from './index/file-index';
 import { MemoryIndex } from './index/memory-index';
 import { findCheckpoint } from './log/head-checkpoint';
-import { RESTORE_OR_REPLACE, SEGMENT_HEADER_BYTES, unusable } from './log/identity';
+import { identityOf, RESTORE_OR_REPLACE, SEGMENT_HEADER_BYTES, unusable } from './log/identity';
 import { replayToEnd, type ReplayVisitor } from './log/log-end';
 import { MIN_ENTRY_BYTES } from './log/record';
 import { indexByScanning, saveIndex, type Segment, type Segments } from './log/segments';
@@ -14,6 +14,8 @@ import { setAside, setAsideNewSegments } from './log/torn-tail';
 import { restoreCheckpoint } from './state/checkpoint';
 import type { State } from './state/state';
 
+const CONCURRENT_INDEX_LOADS = 4;
+
 /** Fills an empty state and list of segments from the disk. It may be cut short at any point and run again. */
 export class Recovery {
   /** How much was set aside. */
@@ -21,7 +23,7 @@ export class Recovery {
   readonly #disk: Disk;
   readonly #salt: number;
   /** The segments that are still needed, by base. Those that were not replayed have no index yet. */
-  readonly #needed = new Map<number, { size: number; index?: MemoryIndex }>();
+  readonly #needed = new Map<number, { size: number; index?: Segment['index'] }>();
 
   constructor(
     private readonly state: State,
@@ -44,9 +46,12 @@ export class Recovery {
     // After `kill -9`, the last segment's name may be in the page cache alone.
     await this.#disk.syncDirectory(LOG_DIRECTORY);
     const present = new Set(bases);
-    for (const [base, { size, index }] of this.#needed) {
-      if (present.has(base)) this.segments.add(index ? { base, size, index } : await this.#load(base, size));
-      else this.damage.missingSegment(base, size, await FileIndex.load(this.segments.files, base, size));
+    // What the log does not list will be deleted as a leftover, so it must be this store's own.
+    for (const base of bases) if (!this.#needed.has(base)) await identityOf(this.#disk, segmentPath(base), this.#salt);
+    const saved = await this.#savedIndexes();
+    for (const [base, { size, index = saved.get(base) }] of this.#needed) {
+      if (present.has(base)) this.segments.add(index ? { base, size, index } : await this.#rebuild(base, size));
+      else this.damage.missingSegment(base, size, saved.get(base));
     }
     for (const queue of this.state.queues()) queue.maxOffset = queue.next;
     return end;
@@ -107,10 +112,19 @@ export class Recovery {
     });
   }
 
-  async #load(base: number, size: number): Promise<Segment> {
+  /** The usable index files of the segments that were not replayed. */
+  async #savedIndexes(): Promise<Map<number, FileIndex | undefined>> {
+    const saved = new Map<number, FileIndex | undefined>();
+    const waiting = [...this.#needed].filter(([, { index }]) => !index).values();
+    const loadInTurn = async (): Promise<void> => {
+      for (const [base, { size }] of waiting) saved.set(base, await FileIndex.load(this.segments.files, base, size));
+    };
+    await Promise.all(Array.from({ length: CONCURRENT_INDEX_LOADS }, loadInTurn));
+    return saved;
+  }
+
+  async #rebuild(base: number, size: number): Promise<Segment> {
     const { files } = this.segments;
-    const index = await FileIndex.load(files, base, size);
-    if (index) return { base, size, index };
     this.logger.info({ path: indexPath(base) }, 'Rebuilding an index');
     const reportsBefore = this.damage.found;
     const segment = { base, size, index: await indexByScanning(files, { base, size }, this.damage) };

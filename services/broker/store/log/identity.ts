@@ -25,19 +25,27 @@ export const RESTORE_OR_REPLACE =
 export const segmentHeader = (identity: Identity): Buffer =>
   Buffer.concat([encodeFrame(identity)], SEGMENT_HEADER_BYTES);
 
-/** The identity that a directory's files agree on, and the files that have lost theirs. */
-export async function readIdentity(disk: Disk): Promise<{ identity: Identity | undefined; garbled: string[] }> {
+/** The identity at the head of a file, unless it is garbled. Refuses one whose salt is not `ownSalt`, if that is known. */
+export async function identityOf(disk: Disk, path: string, ownSalt: number | undefined): Promise<Identity | undefined> {
+  const found = decodeFrame<Identity>(await readFile(disk, path, 0, SEGMENT_HEADER_BYTES));
+  if (!found || found.salt === (ownSalt ?? found.salt)) return found;
+  const problem = `${disk.location}/${path} belongs to another store, of broker ${quote(found.broker)}.`;
+  throw unusable(problem, 'Do not mix the files of two data directories.');
+}
+
+/** The identity that a directory's files agree on, and the files that have lost theirs. It stops at `enough` that agree. */
+export async function readIdentity(
+  disk: Disk,
+  enough = Infinity,
+): Promise<{ identity: Identity | undefined; garbled: string[] }> {
   const segments = positionsIn(disk.list(LOG_DIRECTORY), 'log').map(segmentPath);
   const garbled: string[] = [];
   let identity: Identity | undefined;
-  for (const path of [IDENTITY_FILE, ...segments]) {
-    const found = decodeFrame<Identity>(await readFile(disk, path, 0, SEGMENT_HEADER_BYTES));
+  for (const [before, path] of [IDENTITY_FILE, ...segments.reverse()].entries()) {
+    if (before - garbled.length === enough) break;
+    const found = await identityOf(disk, path, identity?.salt);
     identity ??= found;
     if (!found) garbled.push(path);
-    else if (found.storeId !== identity?.storeId) {
-      const problem = `${disk.location}/${path} belongs to another store, of broker ${quote(found.broker)}.`;
-      throw unusable(problem, 'Do not mix the files of two data directories.');
-    }
   }
   if (!identity && segments.length > 0) {
     throw unusable(`${disk.location}/${IDENTITY_FILE} and every segment's header are damaged.`, RESTORE_OR_REPLACE);
@@ -47,7 +55,8 @@ export async function readIdentity(disk: Disk): Promise<{ identity: Identity | u
 
 /** The directory's identity, which is made if it has none. Refuses another broker's directory. */
 export async function claimIdentity(disk: Disk, broker: string, random: Random): Promise<Identity> {
-  const found = await readIdentity(disk);
+  // Reading every segment's header would make a start slower with the backlog.
+  const found = await readIdentity(disk, 2);
   const identity = found.identity ?? { storeId: random.id(), broker, salt: crc32(random.id()) };
   if (identity.broker !== broker) {
     throw unusable(

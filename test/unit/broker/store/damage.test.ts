@@ -1,4 +1,6 @@
 import { crc32 } from 'node:zlib';
+import { segmentPath } from '../../../../services/broker/store/disk/layout';
+import { segmentHeader } from '../../../../services/broker/store/log/identity';
 import { verifyStore } from '../../../../services/broker/store/verify';
 import { batch, numbered, readAll } from '../../../support/store/contents';
 import { StoreRig } from '../../../support/store/rig';
@@ -224,4 +226,12 @@ test("another broker's directory, a newer format and a directory without its log
 
   for (const path of rig.segmentPaths()) rig.disk.replace(path, undefined);
   await expect(rig.open()).rejects.toMatchObject(refusal(/lost all of its segments/));
+});
+
+test("another store's segment is refused, and not deleted as a leftover", async () => {
+  const rig = await closedStore();
+  const stray = segmentHeader({ storeId: 'other', broker: 'broker-9', salt: 9 });
+  rig.disk.replace(segmentPath(1), stray);
+  await expect(rig.open()).rejects.toMatchObject(refusal(/belongs to another store, of broker "broker-9"/));
+  expect(rig.disk.contentOf(segmentPath(1))).toEqual(stray);
 });
