@@ -41,10 +41,12 @@ export class Catalog {
     throw topicNotFound(checkReadableTopic(name));
   }
 
-  group(name: string): GroupSpec {
+  group(name: string, minVersion = 0): GroupSpec {
     const group = this.store.specs.group(name);
-    if (group) return group;
-    throw groupNotFound(checkName('group', name));
+    if (!group) throw groupNotFound(checkName('group', name));
+    if (group.version >= minVersion) return group;
+    const problem = `Broker ${quote(this.brokerName)} has not heard of the last change to group ${quote(name)}.`;
+    throw new HoldMQError('SUBSCRIPTION_MISMATCH', problem, "Try again. If it lasts, check the broker's --namesrv.");
   }
 
   checkQueueId(topic: TopicSpec, queueId: number): void {

@@ -23,7 +23,7 @@ export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDe
 
     GetProgress: unary(async (request, { caller }) => {
       caller.require('any', 'group', request.group);
-      const group = await catalog.patiently(() => catalog.group(request.group));
+      const group = await catalog.patiently(() => catalog.group(request.group, request.minVersion));
       return { queues: await progressOf(group, context, leases), deadLetters: store.deadLetters.count(group.id) };
     }),
 

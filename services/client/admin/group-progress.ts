@@ -59,11 +59,15 @@ const inTableOrder = (a: QueueProgress, b: QueueProgress): number =>
 export async function readProgress(link: AdminLink, name: string, brokers?: BrokerRoute[]): Promise<GroupProgress> {
   const { group, members } = await link.requireGroup(name);
   const { answers, unreachable } = await link.askBrokers(
-    (broker) => link.broker(broker, BROKER_ADMIN_SERVICE.GetProgress, { group: name }),
+    (broker) => link.broker(broker, BROKER_ADMIN_SERVICE.GetProgress, { group: name, minVersion: group.version }),
     brokers,
   );
   const nowMs = link.clock.nowMs();
-  const queues = answers.flatMap(({ broker, answer }) => answer.queues.map((row) => queueProgress(broker, row, nowMs)));
+  // A subscription that was made meanwhile may have reached only some of the brokers.
+  const topics = new Set(group.subscriptions.map(({ topic }) => topic));
+  const queues = answers
+    .flatMap(({ broker, answer }) => answer.queues.map((row) => queueProgress(broker, row, nowMs)))
+    .filter(({ topic }) => topics.has(topic));
   const knownLag = sum(queues, ({ lag }) => lag);
   const whole = unreachable.length === 0 && answers.length > 0;
   return {
