@@ -2,7 +2,7 @@ import { crc32 } from 'node:zlib';
 import { KIB } from '../../protocol/limits';
 import { decodeMessage } from '../../protocol/message-codec';
 import type { DamageReports } from './damage-reports';
-import { firstWhereAsync } from './index/binary-search';
+import { firstWhereAsync } from '../../runtime/binary-search';
 import { isDense, type Row, type Span } from './index/segment-index';
 import type { Entry, Envelope } from './log/record';
 import type { Extent, Segment, Segments } from './log/segments';

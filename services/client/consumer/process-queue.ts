@@ -1,3 +1,4 @@
+import { firstWhere } from '../../runtime/binary-search';
 import { Fifo } from './fifo';
 
 /**
@@ -26,15 +27,21 @@ export class Slot {
 
 /** One queue's messages from their pull to their settlement. It decides which may run, and knows nothing else. */
 export class ProcessQueue<Entry extends Slot> {
-  readonly #entries = new Map<number, Entry>();
+  /**
+   * By rising offset, with gone ones until they outweigh the rest. A `Map` with this much coming and going would carry
+   * most of its entries into the old generation, where the garbage collector pays dearly for them.
+   */
+  #entries: Entry[] = [];
   readonly #lastOfKey = new Map<string, Entry>();
   /** An entry that is settled from outside stays here until it comes to the front. */
   readonly #ready = new Fifo<Entry>();
+  #count = 0;
   #sizeBytes = 0;
+  #goneBytes = 0;
   #running = 0;
 
   get count(): number {
-    return this.#entries.size;
+    return this.#count;
   }
 
   get sizeBytes(): number {
@@ -46,16 +53,19 @@ export class ProcessQueue<Entry extends Slot> {
   }
 
   get(offset: number): Entry | undefined {
-    return this.#entries.get(offset);
+    const entries = this.#entries;
+    const entry = entries[firstWhere(entries.length, (at) => entries[at]!.offset >= offset)];
+    return entry?.offset === offset && entry.state !== 'gone' ? entry : undefined;
   }
 
-  values(): Iterable<Entry> {
-    return this.#entries.values();
+  *values(): Iterable<Entry> {
+    for (const entry of this.#entries) if (entry.state !== 'gone') yield entry;
   }
 
   /** Offsets must rise. */
   add(entry: Entry): void {
-    this.#entries.set(entry.offset, entry);
+    this.#entries.push(entry);
+    this.#count++;
     this.#sizeBytes += entry.sizeBytes;
     if (entry.key !== '') {
       entry.earlier = this.#lastOfKey.get(entry.key);
@@ -93,8 +103,10 @@ export class ProcessQueue<Entry extends Slot> {
 
   remove(entry: Entry): void {
     this.#enter(entry, 'gone');
-    this.#entries.delete(entry.offset);
+    this.#count--;
     this.#sizeBytes -= entry.sizeBytes;
+    this.#goneBytes += entry.sizeBytes;
+    if (this.#goneBytes > this.#sizeBytes) this.#sweep();
     if (entry.key === '') return;
     const { earlier, later } = entry;
     entry.earlier = entry.later = undefined;
@@ -103,6 +115,11 @@ export class ProcessQueue<Entry extends Slot> {
     else if (earlier) this.#lastOfKey.set(entry.key, earlier);
     else this.#lastOfKey.delete(entry.key);
     if (later?.state === 'blocked') this.requeue(later);
+  }
+
+  #sweep(): void {
+    this.#entries = this.#entries.filter(({ state }) => state !== 'gone');
+    this.#goneBytes = 0;
   }
 
   #enter(entry: Entry, state: SlotState): void {

@@ -33,14 +33,12 @@ export interface Attempt {
   onFailed(error: HoldMQError, uncertain: boolean): void;
 }
 
-const keyOf = (batch: { producerId: string; sequence: number }): string => `${batch.sequence} ${batch.producerId}`;
-
 /** The one send stream to a broker, shared by all topics, and how that broker has been doing. */
 export class BrokerLink {
   /** Keyed sends that wait for this broker. */
   readonly backlog: Backlog = { bytes: 0 };
-  /** Oldest first. */
-  readonly #attempts = new Map<string, { readonly attempt: Attempt; readonly atMs: number }>();
+  /** Oldest first, which is how nearly all are answered. */
+  #attempts: { readonly attempt: Attempt; readonly atMs: number }[] = [];
   #stream: ClientStream<SendStreamRequestInput> | undefined;
   #stopListening: (() => void) | undefined;
   #frame: BatchInput[] = [];
@@ -65,7 +63,7 @@ export class BrokerLink {
 
   /** A broker that leaves a batch unanswered for a whole attempt's time is failing, until it answers. */
   checkSilence(nowMs: number): void {
-    const oldest = this.#attempts.values().next().value;
+    const oldest = this.#attempts[0];
     if (!oldest || nowMs - oldest.atMs < this.services.settings.attemptTimeoutMs) return;
     this.#failingUntilMs = nowMs + FAILING_FOR_MS;
     this.#noteLatency(nowMs - oldest.atMs, nowMs);
@@ -73,7 +71,7 @@ export class BrokerLink {
 
   /** Adds a batch to the next frame. `flush` must follow. */
   write(attempt: Attempt, nowMs: number): void {
-    this.#attempts.set(keyOf(attempt.wire), { attempt, atMs: nowMs });
+    this.#attempts.push({ attempt, atMs: nowMs });
     this.#unansweredBytes += attempt.bytes;
     this.#frame.push(attempt.wire);
     this.#frameBytes += attempt.bytes;
@@ -98,7 +96,7 @@ export class BrokerLink {
     this.#stream = undefined;
     this.#stopListening?.();
     this.#stopListening = undefined;
-    this.#attempts.clear();
+    this.#attempts = [];
     this.#unansweredBytes = 0;
   }
 
@@ -117,12 +115,12 @@ export class BrokerLink {
   }
 
   #answered(result: BatchResult): void {
-    const key = keyOf(result);
-    const entry = this.#attempts.get(key);
-    if (!entry) return;
-    const { attempt, atMs } = entry;
+    const at = this.#attempts.findIndex(
+      ({ attempt: { wire } }) => wire.sequence === result.sequence && wire.producerId === result.producerId,
+    );
+    if (at < 0) return;
+    const { attempt, atMs } = this.#attempts.splice(at, 1)[0]!;
     const nowMs = this.services.ticker.nowMs();
-    this.#attempts.delete(key);
     this.#unansweredBytes -= attempt.bytes;
     this.#noteLatency(nowMs - atMs, nowMs);
     this.services.metrics.attemptDuration.record((nowMs - atMs) / 1000, { broker: this.broker });
@@ -137,10 +135,10 @@ export class BrokerLink {
 
   #broken(error: HoldMQError, uncertain: boolean): void {
     const nowMs = this.services.ticker.nowMs();
-    const lost = [...this.#attempts.values()];
+    const lost = this.#attempts;
     this.#stream?.cancel();
     this.#stream = undefined;
-    this.#attempts.clear();
+    this.#attempts = [];
     this.#unansweredBytes = 0;
     this.#failingUntilMs = nowMs + FAILING_FOR_MS;
     if (lost[0]) this.#noteLatency(nowMs - lost[0].atMs, nowMs);

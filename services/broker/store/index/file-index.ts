@@ -2,7 +2,7 @@ import { crc32 } from 'node:zlib';
 import { readFile, type Disk } from '../disk/disk';
 import { indexPath } from '../disk/layout';
 import { decodeFrame } from '../log/frame';
-import { firstWhere, firstWhereAsync } from './binary-search';
+import { firstWhere, firstWhereAsync } from '../../../runtime/binary-search';
 import {
   bucketOf,
   INDEX_LAYOUT,

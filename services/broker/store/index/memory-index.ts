@@ -1,7 +1,7 @@
 import { Heap } from 'heap-js';
 import { EntryTable, type LogRecord } from '../log/record';
 import type { EntriesOperation } from '../state/operations';
-import { firstWhere } from './binary-search';
+import { firstWhere } from '../../../runtime/binary-search';
 import { byDueTime, decodeRow, ROW, ROW_BYTES, type Row, type SegmentIndex, type Span } from './segment-index';
 
 const FIRST_CAPACITY = 64;

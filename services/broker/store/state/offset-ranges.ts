@@ -1,4 +1,4 @@
-import { firstWhere } from '../index/binary-search';
+import { firstWhere } from '../../../runtime/binary-search';
 
 /** A set of offsets that is mostly one run from 0: a floor, and the ranges above it. */
 export class OffsetRanges {
