@@ -1,6 +1,7 @@
 import { deferred } from '../runtime/deferred';
 import { systemEnvironment, type Environment } from '../runtime/environment';
 import { startHealthServer } from '../runtime/health-server';
+import { keepHeapHeadroom } from '../runtime/heap-headroom';
 import { createLogger } from '../runtime/logger';
 import { ServerSecurity } from '../runtime/security/server-security';
 import type { RunningService } from '../runtime/service';
@@ -41,6 +42,7 @@ export async function runService(
   const run = async (): Promise<void> => {
     const service = await start({ environment, security, onFatal: fatal.reject });
     whyNotReady = () => service.whyNotReady();
+    keepHeapHeadroom();
     logger.info({ address: service.address, http: health?.address }, 'Started');
     logger.info({ signal: await stopRequested }, 'Stopping');
     whyNotReady = () => 'It is stopping.';

@@ -1,0 +1,25 @@
+import { constants, PerformanceObserver, type NodeGCPerformanceDetail, type PerformanceEntry } from 'node:perf_hooks';
+import { getHeapStatistics, setFlagsFromString } from 'node:v8';
+import { MIB } from '../protocol/limits';
+
+const HEADROOM_BYTES = 64 * MIB;
+const LEAST_GROWTH_PERCENT = 50;
+
+/** How far a heap with this much in use may grow until its next full collection. */
+export const growthPercent = (usedBytes: number): number =>
+  Math.max(LEAST_GROWTH_PERCENT, Math.ceil((100 * HEADROOM_BYTES) / usedBytes));
+
+const isFullCollection = (entry: PerformanceEntry & { detail?: NodeGCPerformanceDetail }): boolean =>
+  entry.detail?.kind === constants.NODE_PERFORMANCE_GC_MAJOR;
+
+/**
+ * V8 lets a heap grow by a multiple of its size, and counts the buffers that pass through against that. A service has
+ * a small heap and passes on hundreds of megabytes a second, so it would spend a quarter of its time on full
+ * collections that free nothing. This sets the process's headroom in bytes instead.
+ */
+export function keepHeapHeadroom(): void {
+  const adjust = (): void =>
+    setFlagsFromString(`--heap-growing-percent=${growthPercent(getHeapStatistics().used_heap_size)}`);
+  new PerformanceObserver((list) => list.getEntries().some(isFullCollection) && adjust()).observe({ type: 'gc' });
+  adjust();
+}
