@@ -90,11 +90,53 @@ function encodeSpans(spans: readonly Span[]): Buffer {
   return bytes;
 }
 
-/** Calls `visit` for each hash of a row that has a place in the file. */
-function forEachHash(index: MemoryIndex, places: Int32Array, visit: (hash: number, place: number) => void): void {
-  for (let at = 0; at < 2 * index.hashCount; at += 2) {
-    const place = places[index.hashes[at + 1]!]!;
-    if (place >= 0) visit(index.hashes[at]!, place);
+// A segment is indexed on the event loop. Each loop over its rows is a function of its own, which V8 optimises once.
+
+function rowsInOrder(index: MemoryIndex, spans: readonly Span[]): number[] {
+  const rows: number[] = [];
+  for (const { queue } of spans) for (const row of index.rowNumbers(queue)) rows.push(row);
+  return rows;
+}
+
+/** For each row, its place in the file, or -1 if a later copy has replaced it. */
+function placeRows(index: MemoryIndex, rows: readonly number[]): Int32Array {
+  const places = new Int32Array(index.rowCount).fill(-1);
+  for (let place = 0; place < rows.length; place++) places[rows[place]!] = place;
+  return places;
+}
+
+function bucketStarts({ hashes, hashCount }: MemoryIndex, places: Int32Array): number[] {
+  const buckets = new Array<number>(BUCKETS + 1).fill(0);
+  for (let at = 0; at < 2 * hashCount; at += 2)
+    if (places[hashes[at + 1]!]! >= 0) buckets[bucketOf(hashes[at]!) + 1]!++;
+  for (let bucket = 1; bucket <= BUCKETS; bucket++) buckets[bucket]! += buckets[bucket - 1]!;
+  return buckets;
+}
+
+function copyRows(index: MemoryIndex, rows: readonly number[], file: Buffer, table: Table): void {
+  const [source, target] = [new Uint32Array(index.view.buffer), new Uint32Array(file.buffer)];
+  const words = ROW_BYTES / 4;
+  for (let place = 0; place < rows.length; place++) {
+    const from = rows[place]! * words;
+    const to = table.startInFile(place) / 4;
+    for (let word = 0; word < words; word++) target[to + word] = source[from + word]!;
+  }
+}
+
+function copyHashes(
+  { hashes, hashCount }: MemoryIndex,
+  places: Int32Array,
+  next: number[],
+  file: Buffer,
+  table: Table,
+): void {
+  const view = new DataView(file.buffer);
+  for (let at = 0; at < 2 * hashCount; at += 2) {
+    const place = places[hashes[at + 1]!]!;
+    if (place < 0) continue;
+    const start = table.startInFile(next[bucketOf(hashes[at]!)]!++);
+    view.setUint32(start, hashes[at]!, true);
+    view.setUint32(start + 4, place, true);
   }
 }
 
@@ -108,12 +150,9 @@ export function encodeIndex(index: MemoryIndex, segmentBytes: number, salt: numb
   const spanList = index.spans();
   const spans = encodeSpans(spanList);
   const timers = index.timerNumbers();
-  const places = new Int32Array(index.rowCount).fill(-1);
-  let rowCount = 0;
-  for (const { queue } of spanList) for (const row of index.rowNumbers(queue)) places[row] = rowCount++;
-  const buckets = new Array<number>(BUCKETS + 1).fill(0);
-  forEachHash(index, places, (hash) => buckets[bucketOf(hash) + 1]!++);
-  for (let bucket = 1; bucket <= BUCKETS; bucket++) buckets[bucket]! += buckets[bucket - 1]!;
+  const rows = rowsInOrder(index, spanList);
+  const places = placeRows(index, rows);
+  const buckets = bucketStarts(index, places);
 
   const header: IndexHeader = {
     layout: INDEX_LAYOUT,
@@ -121,7 +160,7 @@ export function encodeIndex(index: MemoryIndex, segmentBytes: number, salt: numb
     segmentBytes,
     spanCount: spanList.length,
     spansCrc: crc32(spans),
-    rowCount,
+    rowCount: rows.length,
     timerCount: timers.length,
     firstDueAtMs: timers.length > 0 ? index.view.getFloat64(timers[0]! * ROW_BYTES + ROW.dueAtMs, true) : 0,
     buckets,
@@ -131,17 +170,9 @@ export function encodeIndex(index: MemoryIndex, segmentBytes: number, salt: numb
   file.set(encodeFrame(header, salt));
   file.set(spans, PAGE_BYTES);
 
-  const [source, target] = [new Uint32Array(index.view.buffer), new Uint32Array(file.buffer)];
-  const copyRow = (row: number, start: number): void => {
-    for (let word = 0; word < ROW_BYTES / 4; word++) target[start / 4 + word] = source[(row * ROW_BYTES) / 4 + word]!;
-  };
-  places.forEach((place, row) => place >= 0 && copyRow(row, tables.rows.startInFile(place)));
-  timers.forEach((row, place) => copyRow(row, tables.timers.startInFile(place)));
-  const nextInBucket = [...buckets];
-  forEachHash(index, places, (hash, place) => {
-    const start = tables.hashes.startInFile(nextInBucket[bucketOf(hash)]!++);
-    file.writeUInt32LE(place, file.writeUInt32LE(hash, start));
-  });
+  copyRows(index, rows, file, tables.rows);
+  copyRows(index, timers, file, tables.timers);
+  copyHashes(index, places, [...buckets], file, tables.hashes);
 
   const seed = pageSeed(header, salt);
   for (let number = tables.rows.firstPage; number < tables.timers.endPage; number++) {
