@@ -26,7 +26,7 @@ export function brokerHandlers(parts: BrokerParts): Handlers<BrokerServiceDefini
 
     SendStream: duplex((stream) => {
       stream.caller.requireSomeRight();
-      return new SendSession(stream, sends, context.logger);
+      return new SendSession(stream, sends, context);
     }),
 
     Pull: unary((request, call) => unaryPulls.pull(request, call)),

@@ -19,6 +19,11 @@ export class Outbox<Frame> {
     private readonly emptyFrame: () => Frame,
   ) {}
 
+  /** While it is, the stream stays paused. */
+  get overfull(): boolean {
+    return this.#unreadBytes > UNREAD_BYTES;
+  }
+
   /** The frame in which to put an answer of at most this size. */
   frameFor(sizeBytes: number): Frame {
     if (this.#frameBytes + sizeBytes > FRAME_BYTES) this.flush();
@@ -30,14 +35,14 @@ export class Outbox<Frame> {
   readonly flush = (): void => {
     if (this.#frame === undefined) return;
     if (this.stream.congested) this.#unreadBytes += this.#frameBytes + FRAME_OVERHEAD_BYTES;
-    if (this.#unreadBytes > UNREAD_BYTES) this.stream.pause();
+    if (this.overfull) this.stream.pause();
     this.stream.send(this.#frame);
     this.#frame = undefined;
     this.#frameBytes = 0;
   };
 
   onDrain(): void {
-    if (this.#unreadBytes > UNREAD_BYTES) this.stream.resume();
+    if (this.overfull) this.stream.resume();
     this.#unreadBytes = 0;
   }
 }

@@ -1,4 +1,5 @@
 import type { Clock } from '../../runtime/clock';
+import { Turn } from '../../runtime/turn';
 import { PullList, type Pull } from './pull';
 
 /** A read from a cold disk does not hold up the next pull, yet few answers are in memory at a time. */
@@ -9,15 +10,17 @@ const TURN_MS = 2;
 /** One client's pulls that have something to read. They wait here, costing nothing, while it takes no answers. */
 export class PullLane {
   readonly #ready = new PullList();
+  readonly #turn: Turn;
   #reading = 0;
-  #turnEndsAtMs: number | undefined;
 
   /** `read` must not fail. */
   constructor(
     private readonly read: (pull: Pull) => Promise<void>,
     private readonly hasRoom: () => boolean,
-    private readonly clock: Clock,
-  ) {}
+    clock: Clock,
+  ) {
+    this.#turn = new Turn(clock, TURN_MS, () => this.resume());
+  }
 
   add(pull: Pull): void {
     this.#ready.push(pull);
@@ -26,7 +29,7 @@ export class PullLane {
 
   /** To be called when there may be room again. */
   resume(): void {
-    while (this.#ready.first && this.#reading < CONCURRENT_READS && this.hasRoom() && this.#isOurTurn()) {
+    while (this.#ready.first && this.#reading < CONCURRENT_READS && this.hasRoom() && !this.#turn.isOver()) {
       const pull = this.#ready.first;
       this.#ready.remove(pull);
       this.#reading++;
@@ -38,15 +41,4 @@ export class PullLane {
     this.#reading--;
     this.resume();
   };
-
-  #isOurTurn(): boolean {
-    const nowMs = this.clock.monotonicMs();
-    if (this.#turnEndsAtMs !== undefined) return nowMs < this.#turnEndsAtMs;
-    this.#turnEndsAtMs = nowMs + TURN_MS;
-    setImmediate(() => {
-      this.#turnEndsAtMs = undefined;
-      this.resume();
-    });
-    return true;
-  }
 }

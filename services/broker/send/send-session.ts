@@ -1,12 +1,18 @@
 import type { Batch, BatchResultInput, SendStreamRequest } from '../../protocol/generated/wire';
-import type { Logger } from '../../runtime/logger';
 import type { ServerStream, StreamListener } from '../../runtime/rpc/handlers';
+import { Turn } from '../../runtime/turn';
+import type { BrokerContext } from '../broker-context';
 import { Outbox } from '../outbox';
 import { refusalBytes, refusalFor } from '../refusals';
 import type { SendProcessor } from './send-processor';
 
 const RESULT_BYTES = 64;
 const OFFSET_BYTES = 10;
+/**
+ * Frames that have piled up are not all taken at once. The first are synced and answered meanwhile, so the producer
+ * has work while the broker has.
+ */
+const TURN_MS = 0.25;
 
 interface Answers {
   readonly results: BatchResultInput[];
@@ -15,19 +21,23 @@ interface Answers {
 /** One `SendStream`. */
 export class SendSession implements StreamListener<SendStreamRequest> {
   readonly #outbox: Outbox<Answers>;
+  readonly #turn: Turn;
   #unanswered = 0;
   #halfClosed = false;
 
   constructor(
     private readonly stream: ServerStream<Answers>,
     private readonly sends: SendProcessor,
-    private readonly logger: Logger,
+    private readonly context: BrokerContext,
   ) {
     this.#outbox = new Outbox(stream, () => ({ results: [] }));
+    this.#turn = new Turn(context.clock, TURN_MS, () => this.#outbox.overfull || stream.resume());
   }
 
   onFrame({ batches }: SendStreamRequest): void {
+    this.#turn.begin();
     for (const batch of batches) void this.#take(batch);
+    if (this.#turn.isOver()) this.stream.pause();
   }
 
   onHalfClose(): void {
@@ -48,7 +58,7 @@ export class SendSession implements StreamListener<SendStreamRequest> {
       const rejectionBytes = result.rejections.reduce((sum, { error }) => sum + refusalBytes(error), 0);
       this.#outbox.frameFor(ownBytes + OFFSET_BYTES * result.firstOffsets.length + rejectionBytes).results.push(result);
     } catch (thrown) {
-      const error = refusalFor(thrown, this.logger);
+      const error = refusalFor(thrown, this.context.logger);
       this.#outbox.frameFor(ownBytes + refusalBytes(error)).results.push({ producerId, sequence, error });
     }
     this.#unanswered--;

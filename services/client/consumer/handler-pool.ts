@@ -1,14 +1,15 @@
 import type { HoldMQError } from '../../protocol/errors';
 import type { Timer } from '../../runtime/clock';
 import type { Environment } from '../../runtime/environment';
+import { Turn } from '../../runtime/turn';
 import type { ConsumeContext, ConsumeOutcome, HookChain } from '../hooks/hooks';
 import type { ConsumerEngine } from './consumer-engine';
 import type { Delivery, Demand } from './delivery';
 import { HandlerRun, type HandlerContext, type RunOwner } from './handler-run';
 import { RetryLater, setbackOf } from './verdicts';
 
-/** Handlers that never wait would keep the event loop, and with it the heartbeats that keep the leases. */
-const YIELD_AFTER_MS = 10;
+/** Handlers that never wait would keep the event loop from the next pulls and sends, and from the leases' heartbeats. */
+const TURN_MS = 1;
 const LOG_FAILURES_EVERY_MS = 1000;
 const HANDLED: ConsumeOutcome = { ok: true };
 
@@ -23,9 +24,7 @@ export interface PoolOptions {
 export class HandlerPool implements RunOwner {
   #running = 0;
   #filling = false;
-  /** When handlers were first started in this turn of the event loop. */
-  #turnStartedAtMs: number | undefined;
-  #yielded = false;
+  readonly #turn: Turn;
   /** For aborted handlers that the engine no longer times. */
   readonly #overdue = new Map<HandlerRun, Timer>();
   readonly #hooked = new WeakMap<HandlerRun, ConsumeContext>();
@@ -37,12 +36,14 @@ export class HandlerPool implements RunOwner {
     private readonly engine: ConsumerEngine,
     private readonly options: PoolOptions,
     private readonly environment: Environment,
-  ) {}
+  ) {
+    this.#turn = new Turn(environment.clock, TURN_MS, () => this.fill());
+  }
 
   fill(): void {
     if (this.#filling) return;
     this.#filling = true;
-    while (this.#running < this.options.concurrency && this.#mayGoOn()) {
+    while (this.#running < this.options.concurrency && !this.#turn.isOver()) {
       const deliveries = this.engine.take(this.options.demand);
       if (deliveries.length === 0) break;
       this.#run(new HandlerRun(deliveries, this));
@@ -68,21 +69,6 @@ export class HandlerPool implements RunOwner {
       else this.#finish(run, failed);
     };
     check();
-  }
-
-  #mayGoOn(): boolean {
-    const nowMs = this.environment.clock.monotonicMs();
-    if (this.#turnStartedAtMs !== undefined) {
-      this.#yielded = nowMs - this.#turnStartedAtMs > YIELD_AFTER_MS;
-      return !this.#yielded;
-    }
-    this.#turnStartedAtMs = nowMs;
-    setImmediate(() => {
-      const yielded = this.#yielded;
-      [this.#turnStartedAtMs, this.#yielded] = [undefined, false];
-      if (yielded) this.fill();
-    });
-    return true;
   }
 
   #run(run: HandlerRun): void {

@@ -9,7 +9,7 @@ import type { Backlog } from './send-queue';
 /** Unanswered bytes beyond which no further batch is written. */
 const WINDOW_BYTES = 4 * MIB;
 /** Small enough that the broker works on one frame while the next is on its way. */
-const FRAME_BYTES = 128 * KIB;
+const FRAME_BYTES = 256 * KIB;
 
 const FAILING_FOR_MS = 1000;
 /** An answer that takes longer makes its broker slow, for a multiple of that time. */

@@ -17,6 +17,8 @@ export interface SeriesListener {
  * stays; one that leaves is fenced off as soon as a later one is stored.
  */
 export class Series {
+  /** How many sends its batches hold. */
+  sendCount = 0;
   readonly #producerId: string;
   readonly #batches: Batch[] = [];
   #nextSequence = 1;
@@ -55,11 +57,13 @@ export class Series {
     batch.attemptedAtMs = undefined;
     batch.uncertain = false;
     this.#batches.push(batch);
+    this.sendCount += batch.sends.length;
   }
 
   /** Stops waiting for a batch. Whatever the broker still says of it is ignored. */
   remove(batch: Batch): void {
     this.#batches.splice(this.#batches.indexOf(batch), 1);
+    this.sendCount -= batch.sends.length;
   }
 
   /** Writes the batches that are not on the wire, as far as the link has room. */

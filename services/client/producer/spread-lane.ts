@@ -8,7 +8,7 @@ import { noWritableBroker, sendTimedOut } from './send-failures';
 import { SendQueue, type PendingSend } from './send-queue';
 import { Series } from './series';
 
-/** A burst is split evenly over the queues, but not into batches smaller than this. */
+/** All unconfirmed sends count as one burst. It is split evenly over the queues, but into no batch smaller than this. */
 const SMALLEST_SHARE = 16;
 
 /** Worse than any `Health`. Such a broker is tried when there is no other, as the route may be out of date. */
@@ -81,7 +81,10 @@ export class SpreadLane {
   }
 
   #spread(best: readonly Target[], nowMs: number): void {
-    const evenShare = Math.ceil(this.waiting.length / (best.length * this.#queuesPerBroker));
+    if (!this.waiting.first) return;
+    let burst = this.waiting.length;
+    for (const { series } of best) burst += series.sendCount;
+    const evenShare = Math.ceil(burst / (best.length * this.#queuesPerBroker));
     const share = Math.min(BATCH_MESSAGES, Math.max(SMALLEST_SHARE, evenShare));
     while (this.waiting.first) {
       const open = best.filter(({ series }) => series.hasRoom);

@@ -42,6 +42,10 @@ test('whatever happens, exactly the messages that wait for nothing can start, an
       }
       const sizeBytes = [...model.keys()].reduce((sum, { sizeBytes }) => sum + sizeBytes, 0);
       if (queue.count !== model.size || queue.sizeBytes !== sizeBytes) return false;
+      if ([...queue.values()].map((s) => s.offset).join() !== [...model.keys()].map((s) => s.offset).join())
+        return false;
+      const sought = pick % (offset + 1);
+      if (queue.get(sought) !== [...model.keys()].find((s) => s.offset === sought)) return false;
       if (queue.running !== inState('running').length) return false;
     }
 
