@@ -50,14 +50,14 @@ export class Settlements {
   ) {}
 
   /** An ack is a fact, so it needs no lease. */
-  ack({ cursorToken, ranges }: Ack, origin: Origin): void {
+  ack({ cursorToken, ranges, unhurried }: Ack, origin: Origin): void {
     const { cursor, reach } = this.#cursorOf(cursorToken, origin.caller);
     checkRanges(ranges);
     // What lies beyond the reach of the token's run is not what its holder saw there.
     const seen = ranges.map((offset) => Math.min(offset, reach));
     const lease = this.leases.on(cursor);
     const news = lease && !isOwner(lease, origin) ? inFlightWithin(lease, seen) : [];
-    this.context.store.groups.ack(cursor, seen);
+    this.context.store.groups.ack(cursor, seen, unhurried);
     for (const offset of news) lease!.notify({ kind: 'NOTICE_KIND_SETTLED', offset });
   }
 

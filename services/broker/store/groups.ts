@@ -96,7 +96,7 @@ export class Groups {
   }
 
   /** `ranges` are pairs of offsets: the first of a range, and the one after its last. */
-  ack(cursor: Cursor, ranges: readonly number[]): void {
+  ack(cursor: Cursor, ranges: readonly number[], unhurried = false): void {
     checkCurrent(cursor);
     const fresh: number[] = [];
     for (let at = 0; at + 1 < ranges.length; at += 2) {
@@ -104,7 +104,9 @@ export class Groups {
       if (cursor.unackedBetween(from, to) > 0) fresh.push(from, to);
     }
     checkRanges(cursor, fresh);
-    if (fresh.length > 0) this.core.journal.note({ op: 'ack', cursor: cursor.key, ranges: fresh });
+    if (fresh.length === 0) return;
+    const { journal } = this.core;
+    journal.write(journal.change().add({ op: 'ack', cursor: cursor.key, ranges: fresh }), 'bookkeeping', unhurried);
   }
 
   /** Remembers a failed attempt at a message that stays in its queue. */

@@ -5,8 +5,8 @@ import { isOutOfSpace } from './disk/disk';
 import type { DiskSpace, Purpose } from './disk/disk-space';
 import { CommitLog } from './log/commit-log';
 import type { Identity } from './log/identity';
-import type { LogRecord } from './log/record';
 import type { Segments } from './log/segments';
+import { SyncGate } from './log/sync-gate';
 import { saveCheckpoint } from './state/checkpoint';
 import type { Operation } from './state/operations';
 import { TIMERS, type Queue } from './state/queue';
@@ -52,7 +52,7 @@ export class Journal {
     end: number,
     private readonly listener: JournalListener,
   ) {
-    this.log = new CommitLog(parts.segments, parts.identity, end, parts.segmentBytes, {
+    this.log = new CommitLog(parts.segments, parts.identity, end, parts.segmentBytes, new SyncGate(parts.clock), {
       onSync: () => this.#beginSync(),
       onSealed: () => listener.onSealed(),
       onFailure: (error) => this.fail(error),
@@ -72,16 +72,17 @@ export class Journal {
     this.write(change, 'bookkeeping');
   }
 
-  /** If this throws, nothing has changed. */
-  write(change: Change, purpose: Purpose): void {
+  /** If this throws, nothing has changed. The sync of an `unhurried` change may wait a little for company. */
+  write(change: Change, purpose: Purpose, unhurried = false): void {
     const { state, space } = this.parts;
     this.checkWritable();
     if (change.operations.length === 0) return;
     if (this.log.activeIsFull && !space.full) this.roll();
     const record = this.log.encode(change.operations, change.entries);
     space.claim(record.bytes.length, purpose);
+    const append = (): boolean => this.#ifRoom(() => this.log.append(record, unhurried));
     // The first failure frees the ballast, which is there for bookkeeping.
-    if (!this.#append(record) && !(purpose === 'bookkeeping' && this.#append(record))) throw space.refusal();
+    if (!append() && !(purpose === 'bookkeeping' && append())) throw space.refusal();
     for (const operation of change.operations) state.apply(operation);
     for (const queue of change.grown.keys()) {
       this.#unsynced.add(queue);
@@ -127,10 +128,6 @@ export class Journal {
     const problem = `The store in ${this.parts.segments.files.disk.location} has failed: ${messageOf(cause)}.`;
     const remedy = 'Check the volume, then start the broker again; it recovers all that it acknowledged.';
     this.listener.onFatal(new HoldMQError('STORE_UNUSABLE', problem, remedy, { cause }));
-  }
-
-  #append(record: LogRecord): boolean {
-    return this.#ifRoom(() => this.log.append(record));
   }
 
   #ifRoom(write: () => void): boolean {

@@ -73,7 +73,8 @@ export class AckBatcher {
   }
 
   #send(batch: Batch): void {
-    this.stream.ack({ cursorToken: this.cursorToken, ranges: toRanges(batch.offsets) }, (answer) => {
+    const request = { cursorToken: this.cursorToken, ranges: toRanges(batch.offsets), unhurried: !batch.confirmed };
+    this.stream.ack(request, (answer) => {
       if (answer instanceof HoldMQError && this.#mayPass(answer)) return this.#sendAgain(batch);
       if (answer instanceof HoldMQError) {
         this.listener.onRefused(answer);

@@ -270,3 +270,17 @@ test('broadcast instances each get every message, and only a durable one resumes
     expect(queues.map(({ instance }) => instance)).toEqual(['stable']);
   });
 });
+
+test('an unhurried ack counts at once, and is synced with the next message or after 5 ms', async () => {
+  const { member, grant } = await owner();
+  for (const [offset, bringSync] of [() => rig.broker.send('t', ['4']), () => rig.clock.advance(5)].entries()) {
+    const ack = { cursorToken: grant.cursorToken, ranges: [offset, offset + 1], unhurried: true };
+    const [confirmed] = member.frame({ acks: [ack] });
+    const { lastRequestId } = member;
+    await member.ping();
+    expect(await rig.broker.progress('g')).toMatchObject({ consumerOffset: offset + 1 });
+    expect(member.isAnswered(lastRequestId)).toBe(false);
+    await bringSync();
+    await confirmed;
+  }
+});

@@ -1,4 +1,3 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { MIB } from '../../../protocol/limits';
 import { deferred, type Deferred } from '../../../runtime/deferred';
 import { writeFileIfRoom, type Disk, type File } from '../disk/disk';
@@ -9,6 +8,7 @@ import type { Operation } from '../state/operations';
 import { SEGMENT_HEADER_BYTES, segmentHeader, type Identity } from './identity';
 import { RecordEncoder, type Entry, type LogRecord } from './record';
 import type { Segment, Segments } from './segments';
+import type { SyncGate } from './sync-gate';
 
 /** A sync is quicker when it need not also record a new file size, so the file grows in steps. */
 const GROWTH_BYTES = 4 * MIB;
@@ -53,6 +53,7 @@ export class CommitLog {
     private readonly identity: Identity,
     public end: number,
     private readonly segmentBytes: number,
+    private readonly gate: SyncGate,
     private readonly listener: SyncListener,
   ) {
     this.#disk = segments.files.disk;
@@ -76,7 +77,7 @@ export class CommitLog {
   }
 
   /** If this throws, the log is as it was. */
-  append(record: LogRecord): void {
+  append(record: LogRecord, unhurried: boolean): void {
     const active = this.#open.at(-1)!;
     const { segment, file } = active;
     const size = segment.size + record.bytes.length;
@@ -89,7 +90,7 @@ export class CommitLog {
     active.index.add(record);
     active.records++;
     segment.size = size;
-    this.#advance(record.bytes.length);
+    this.#advance(record.bytes.length, unhurried);
   }
 
   /** Seals the active segment, and starts another with this checkpoint. If this throws, the log is as it was. */
@@ -115,7 +116,7 @@ export class CommitLog {
     const segment = { base, size, index, file };
     this.#open.push({ segment, file, index, checkpointEnd: size, fileBytes: size, records: 0, unpublished: head });
     this.segments.add(segment);
-    this.#advance(size);
+    this.#advance(size, false);
   }
 
   /** Resolves once all that has been appended is on disk. */
@@ -125,6 +126,7 @@ export class CommitLog {
 
   /** Waits for the last sync, whether or not it succeeds. */
   async close(): Promise<void> {
+    this.gate.hurry();
     await this.#flushing;
     for (const { segment, file } of this.#open.splice(0)) {
       segment.file = undefined;
@@ -137,8 +139,9 @@ export class CommitLog {
     active?.file.resize((active.fileBytes = active.segment.size));
   }
 
-  #advance(sizeBytes: number): void {
+  #advance(sizeBytes: number, unhurried: boolean): void {
     this.end += sizeBytes;
+    if (!unhurried) this.gate.hurry();
     if (this.#nextCommit) return;
     this.#nextCommit = deferred();
     this.#lastCommit = this.#nextCommit.promise;
@@ -149,8 +152,7 @@ export class CommitLog {
 
   async #flush(): Promise<void> {
     do {
-      // Lets the rest of what has already arrived join this commit.
-      await nextTurn();
+      await this.gate.pass();
       const [commit, position] = [this.#nextCommit!, this.end];
       this.#nextCommit = undefined;
       const announce = this.listener.onSync();

@@ -6,8 +6,8 @@ import { testEnvironment } from '../../../support/environment';
 import { FakeClock } from '../../../support/fake-clock';
 
 function setUp() {
-  const sent: { ranges: number[]; answer: (answer: unknown) => void }[] = [];
-  const stream = { open: true, ack: ({ ranges }, answer) => sent.push({ ranges, answer }) };
+  const sent: { ranges: number[]; unhurried: boolean; answer: (answer: unknown) => void }[] = [];
+  const stream = { open: true, ack: ({ ranges, unhurried }, answer) => sent.push({ ranges, unhurried, answer }) };
   const listener = { onBusy: jest.fn(), onIdle: jest.fn(), onRefused: jest.fn() };
   const clock = new FakeClock();
   return { sent, stream, listener, clock, acks: new AckBatcher(stream as never, listener, testEnvironment({ clock })) };
@@ -62,4 +62,14 @@ test('a busy broker is asked again, and a final refusal is reported', async () =
   sent[1].answer(new HoldMQError('PERMISSION_DENIED', 'No.', ''));
   await expect(confirmed).rejects.toMatchObject({ code: 'PERMISSION_DENIED' });
   expect([sent.length, listener.onRefused.mock.calls.length, acks.unconfirmed]).toEqual([2, 1, 0]);
+});
+
+test('an ack is unhurried unless somebody waits for it', async () => {
+  const { acks, sent } = setUp();
+  acks.add(0);
+  await nextTurn();
+  acks.add(1);
+  void acks.confirmed();
+  sent[0].answer({});
+  expect(sent.map(({ unhurried }) => unhurried)).toEqual([true, false]);
 });

@@ -1,0 +1,36 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Clock } from '../../../runtime/clock';
+import { deferred } from '../../../runtime/deferred';
+
+const PATIENCE_MS = 5;
+
+/**
+ * Says when the next sync begins. One for unhurried records alone would make the next message wait for two syncs, so
+ * they wait a little for a record that is in a hurry.
+ */
+export class SyncGate {
+  #hurried = false;
+  #open: (() => void) | undefined;
+
+  constructor(private readonly clock: Clock) {}
+
+  hurry(): void {
+    this.#hurried = true;
+    this.#open?.();
+  }
+
+  async pass(): Promise<void> {
+    if (!this.#hurried) await this.#waitForHurry();
+    // Lets the rest of what has already arrived join this sync.
+    await nextTurn();
+    this.#hurried = false;
+  }
+
+  async #waitForHurry(): Promise<void> {
+    const { promise, resolve } = deferred();
+    const timer = this.clock.after(PATIENCE_MS, (this.#open = resolve));
+    await promise;
+    timer.cancel();
+    this.#open = undefined;
+  }
+}
