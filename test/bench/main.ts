@@ -31,7 +31,8 @@ const SYSTEMS: Record<string, System> = {
   'rocketmq-sdk-async': rocketmq('ASYNC_FLUSH', SDK),
 };
 
-const USUAL_WARM_UP_SECONDS = 3;
+/** V8 is still compiling the work that is done once a batch after several seconds. */
+const USUAL_WARM_UP_SECONDS = 8;
 
 const namesIn = (known: object) => (text: string) => {
   const names = text === 'all' ? Object.keys(known) : text.split(',');

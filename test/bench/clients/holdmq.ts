@@ -7,7 +7,7 @@ export function connect({ endpoint: { topic, ...connection } }: Job): BenchClien
   return {
     send: (body, orderKey) => producer.send({ topic, body, orderKey }),
     async consume(handle) {
-      // Every system's consumer asks for up to 256 messages at a time.
+      // As many as Redis's and RocketMQ's classic consumers ask for.
       const consumer = new PushConsumer({ ...connection, group: 'bench', pullBatchSize: 256 });
       consumer.subscribe(topic);
       await consumer.start(({ body }) => handle(body));

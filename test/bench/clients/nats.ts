@@ -8,8 +8,8 @@ interface Send {
   confirm(): void;
 }
 
-/** The server's limit. */
-const BATCH_COUNT = 1000;
+/** One fills while the other is being synced. Both 1 and 8 are slower. */
+const BATCHES_IN_FLIGHT = 2;
 /** How far ahead a consumer asks, for each stream. */
 const [WINDOW_COUNT, WINDOW_BYTES] = [2048, 4 << 20];
 
@@ -32,7 +32,10 @@ function publisher(connection: NatsConnection, streams: string[], batchCount: nu
 
   function publish(batch: Send[]) {
     const id = (published += batch.length);
-    const [stream, reply] = [streams[Math.floor(id / RUN_LENGTH) % streams.length], `${inbox}.${id}`];
+    const [stream, reply] = [
+      streams[Math.floor(id / Math.max(RUN_LENGTH, batchCount)) % streams.length],
+      `${inbox}.${id}`,
+    ];
     unconfirmed.set(reply, batch);
     if (batch.length === 1) return connection.publish(stream, batch[0].body, { reply });
     for (const [index, { body }] of batch.entries()) {
@@ -53,7 +56,12 @@ function publisher(connection: NatsConnection, streams: string[], batchCount: nu
     });
 }
 
-export async function connect({ endpoint: { servers, publish }, queues, bodyBytes }: Job): Promise<BenchClient> {
+export async function connect({
+  endpoint: { servers, publish },
+  queues,
+  bodyBytes,
+  inFlight,
+}: Job): Promise<BenchClient> {
   const [sender, reader] = await Promise.all([connectToNats({ servers }), connectToNats({ servers })]);
   const manager = await jetstreamManager(reader);
   const streams = Array.from({ length: queues }, (_, index) => `queue-${index}`);
@@ -78,7 +86,7 @@ export async function connect({ endpoint: { servers, publish }, queues, bodyByte
   }
 
   return {
-    send: publisher(sender, streams, publish === 'batches' ? BATCH_COUNT : 1),
+    send: publisher(sender, streams, publish === 'batches' ? Math.ceil(inFlight / BATCHES_IN_FLIGHT) : 1),
     async consume(handle) {
       const readings = await Promise.all(streams.map((stream) => read(stream, handle)));
       return async () => {
