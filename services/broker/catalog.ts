@@ -41,10 +41,13 @@ export class Catalog {
     throw topicNotFound(checkReadableTopic(name));
   }
 
+  /** `minVersion` is that of the spec which the caller has from namesrv. */
   group(name: string, minVersion = 0): GroupSpec {
-    const group = this.store.specs.group(name);
-    if (!group) throw groupNotFound(checkName('group', name));
-    if (group.version >= minVersion) return group;
+    const { specs } = this.store;
+    const group = specs.group(name);
+    if (group && group.version >= minVersion) return group;
+    const deletedSince = (spec: GroupSpec): boolean => spec.name === name && spec.deleted && spec.version >= minVersion;
+    if (minVersion === 0 || specs.all().groups.some(deletedSince)) throw groupNotFound(checkName('group', name));
     const problem = `Broker ${quote(this.brokerName)} has not heard of the last change to group ${quote(name)}.`;
     throw new HoldMQError('SUBSCRIPTION_MISMATCH', problem, "Try again. If it lasts, check the broker's --namesrv.");
   }

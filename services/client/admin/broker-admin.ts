@@ -1,5 +1,5 @@
 import { HoldMQError, quote } from '../../protocol/errors';
-import type { BrokerState as WireState } from '../../protocol/generated/wire';
+import type { BrokerState as WireState, GroupSpec } from '../../protocol/generated/wire';
 import { groupOfDeadLetterTopic } from '../../protocol/names';
 import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
 import { sleep } from '../../runtime/clock';
@@ -93,7 +93,11 @@ export class BrokerAdmin {
   async #isDrained(name: string, { dropUnsubscribed, onProgress }: RetireOptions): Promise<boolean> {
     const { brokers, groups } = await this.link.catalogue();
     const described = await this.link.askBrokers(
-      () => this.link.broker(name, BROKER_ADMIN_SERVICE.DescribeBroker, {}),
+      // In this order: once the broker has given the lags, its report covers every subscription in `groups`.
+      async () => ({
+        lags: await inParallel(groups, (group) => this.#lagOn(name, group)),
+        ...(await this.link.broker(name, BROKER_ADMIN_SERVICE.DescribeBroker, {})),
+      }),
       brokers.filter((broker) => broker.name === name && broker.state === 'BROKER_STATE_SEALED'),
     );
     requireAll(described, 'It stays sealed: retire it again when it is back.');
@@ -107,11 +111,7 @@ export class BrokerAdmin {
       .map(({ topic, stored }) => ({ topic, stored }));
     if (report.drained && unsubscribed.length === 0) return true;
 
-    const lags = await inParallel(groups, async ({ name: group }) => {
-      const asked = this.link.broker(name, BROKER_ADMIN_SERVICE.GetProgress, { group });
-      return { group, lag: sum((await unless(['GROUP_NOT_FOUND'], asked))?.queues ?? [], ({ lag }) => lag) };
-    });
-    const { pendingTimers, openTransactions, deadLetters } = report;
+    const { lags, pendingTimers, openTransactions, deadLetters } = report;
     onProgress?.({
       groups: lags.filter(({ lag }) => lag > 0),
       unsubscribed,
@@ -120,6 +120,11 @@ export class BrokerAdmin {
       deadLetters,
     });
     return false;
+  }
+
+  async #lagOn(broker: string, { name: group, version }: GroupSpec): Promise<{ group: string; lag: number }> {
+    const asked = this.link.broker(broker, BROKER_ADMIN_SERVICE.GetProgress, { group, minVersion: version });
+    return { group, lag: sum((await unless(['GROUP_NOT_FOUND'], asked))?.queues ?? [], ({ lag }) => lag) };
   }
 
   /** Any change of state would end the quarantine, and only `accept` may do that. */

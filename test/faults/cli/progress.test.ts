@@ -43,10 +43,23 @@ test('progress that is read while a group subscribes covers the new topic on eve
   }
 });
 
-test('a broker that has not heard of a subscription makes the lag unknown, not 0', async () => {
+test('a broker that has not heard of a group makes its lag unknown, not 0, and does not retire', async () => {
   await placeWithOneMessage('late');
+  await admin.brokers.resume('broker-0');
+  const stop = new AbortController();
+  const sealing = admin.brokers.retire('broker-1', { signal: stop.signal, onProgress: () => stop.abort('sealed') });
+  await expect(sealing).rejects.toBe('sealed');
+  for (const { name } of await admin.topics.list()) {
+    if (name !== 'late') await admin.topics.delete(name);
+  }
+
   proxy.dropAnswers();
-  await admin.groups.subscribe('late', 'late');
+  await admin.groups.subscribe('newcomer', 'late');
+  const signal = AbortSignal.abort();
+  const [{ lag }] = await Promise.all([
+    admin.groups.progress('newcomer'),
+    expect(admin.brokers.retire('broker-1', { signal })).rejects.toThrow(),
+  ]);
   // The true lag is possible too, once the broker has noticed the silence and dialled again.
-  expect([null, 1]).toContain((await admin.groups.progress('late')).lag);
+  expect([null, 1]).toContain(lag);
 });
