@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { startConsole } from '../../../services/console/console';
 import { OPERATIONS } from '../../../services/console/operations';
 import { parseAddress } from '../../../services/runtime/address';
+import { systemClock, type Timer } from '../../../services/runtime/clock';
 import { createAuthority, issueCertificate } from '../../../services/runtime/security/certificates';
 import { ServerSecurity } from '../../../services/runtime/security/server-security';
 import type { RunningService } from '../../../services/runtime/service';
@@ -21,6 +22,9 @@ const USERS = [
 
 let mq: Operated;
 const consoles: RunningService[] = [];
+/** A process reloads its users and certificate for as long as it lives, which here is longer than the test file. */
+const timers: Timer[] = [];
+const clock = { ...systemClock, every: (periodMs, run) => timers[timers.push(systemClock.every(periodMs, run)) - 1] };
 
 beforeAll(async () => {
   mq = await startOperated();
@@ -33,6 +37,7 @@ beforeAll(async () => {
 
 afterAll(async () => {
   await Promise.all(consoles.map((service) => service.stop()));
+  for (const timer of timers) timer.cancel();
   await mq.destroy();
 });
 
@@ -42,7 +47,7 @@ function file(name, text) {
 }
 
 async function open({ ca = undefined, allowedHosts = [], ...security } = {}) {
-  const environment = testEnvironment();
+  const environment = testEnvironment({ clock });
   const listen = { host: '127.0.0.1', port: 0 };
   const connection = { namesrv: mq.cluster.namesrv, tls: false };
   const options = { listen, connection, allowedHosts, security: new ServerSecurity(security, environment) };

@@ -32,6 +32,7 @@ export function describePushConsumer(rig: Rig) {
     await eventually(async () => {
       const { messages } = await rig.admin.deadLetters.list(place.group);
       expect(messages.map(({ body }) => body.toString())).toEqual(['broken']);
+      expect(seen.length).toBeGreaterThanOrEqual(5);
     });
     await rig.drained(place.group);
 

@@ -135,6 +135,8 @@ export class Stage {
   /** Ends the load, lets the group finish, and checks the history. */
   async audit() {
     await Promise.all([...this.#running.producer].map((app) => this.stop(app)));
+    // The lag leaves out a retry that is not yet due.
+    await this.history.settled();
     await eventually(async () => {
       const { lag } = await this.admin.groups.progress(GROUP);
       if (lag !== 0) throw new Error(`The group's lag is ${lag}.`);
