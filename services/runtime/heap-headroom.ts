@@ -4,10 +4,12 @@ import { MIB } from '../protocol/limits';
 
 const HEADROOM_BYTES = 64 * MIB;
 const LEAST_GROWTH_PERCENT = 50;
+/** V8's own most. A percentage applies at the next full collection, by when the heap may be much larger. */
+const MOST_GROWTH_PERCENT = 300;
 
 /** How far a heap with this much in use may grow until its next full collection. */
 export const growthPercent = (usedBytes: number): number =>
-  Math.max(LEAST_GROWTH_PERCENT, Math.ceil((100 * HEADROOM_BYTES) / usedBytes));
+  Math.min(MOST_GROWTH_PERCENT, Math.max(LEAST_GROWTH_PERCENT, Math.ceil((100 * HEADROOM_BYTES) / usedBytes)));
 
 const isFullCollection = (entry: PerformanceEntry & { detail?: NodeGCPerformanceDetail }): boolean =>
   entry.detail?.kind === constants.NODE_PERFORMANCE_GC_MAJOR;
@@ -15,7 +17,7 @@ const isFullCollection = (entry: PerformanceEntry & { detail?: NodeGCPerformance
 /**
  * V8 lets a heap grow by a multiple of its size, and counts the buffers that pass through against that. A service has
  * a small heap and passes on hundreds of megabytes a second, so it would spend a quarter of its time on full
- * collections that free nothing. This sets the process's headroom in bytes instead.
+ * collections that free nothing. This aims at a headroom in bytes instead.
  */
 export function keepHeapHeadroom(): void {
   const adjust = (): void =>

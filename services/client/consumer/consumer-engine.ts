@@ -268,7 +268,11 @@ export class ConsumerEngine {
 
   #turnOver(): void {
     for (const { queues } of this.#topics.values()) {
-      for (const { deliveries } of queues.values()) for (const entry of deliveries.buffer.values()) entry.onTurnover();
+      for (const { deliveries } of queues.values()) {
+        // A settled message, too, would keep its whole frame in memory.
+        deliveries.buffer.sweep();
+        for (const entry of deliveries.buffer.values()) entry.onTurnover();
+      }
     }
   }
 }

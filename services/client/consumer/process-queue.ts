@@ -106,7 +106,7 @@ export class ProcessQueue<Entry extends Slot> {
     this.#count--;
     this.#sizeBytes -= entry.sizeBytes;
     this.#goneBytes += entry.sizeBytes;
-    if (this.#goneBytes > this.#sizeBytes) this.#sweep();
+    if (this.#goneBytes > this.#sizeBytes) this.sweep();
     if (entry.key === '') return;
     const { earlier, later } = entry;
     entry.earlier = entry.later = undefined;
@@ -117,7 +117,8 @@ export class ProcessQueue<Entry extends Slot> {
     if (later?.state === 'blocked') this.requeue(later);
   }
 
-  #sweep(): void {
+  /** Lets go of the entries that are gone. */
+  sweep(): void {
     this.#entries = this.#entries.filter(({ state }) => state !== 'gone');
     this.#goneBytes = 0;
   }
