@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from 'commander';
 import { HoldMQError } from '../protocol/errors';
 import { parseAddress, parseAddressList } from '../runtime/address';
-import { parseDurationMs, parseSizeBytes } from '../runtime/units';
+import { formatSize, parseDurationMs, parseSizeBytes } from '../runtime/units';
 
 /** Makes a parser's refusal name the flag or variable that was wrong. */
 export const flagValue =
@@ -18,6 +18,13 @@ export const address = flagValue(parseAddress);
 export const addressList = flagValue(parseAddressList);
 export const durationMs = flagValue(parseDurationMs);
 export const sizeBytes = flagValue(parseSizeBytes);
+export const sizeBytesUpTo =
+  (mostBytes: number) =>
+  (text: string): number => {
+    const bytes = sizeBytes(text);
+    if (bytes <= mostBytes) return bytes;
+    throw new InvalidArgumentError(`Give at most ${formatSize(mostBytes)}.`);
+  };
 export const durationListMs = flagValue((text) => text.split(',').map(parseDurationMs));
 
 export const wholeNumber =

@@ -16,7 +16,6 @@ export const NAMESRV_LIMITS = {
   groupMemberBytes: 8 * MIB,
   /** An id, a label or an address. */
   labelCharacters: 512,
-  retryAttempts: 1_000_000,
   retryDelays: 256,
   /** Route watches and memberships on one replica, each. */
   streams: 100_000,

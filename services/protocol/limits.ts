@@ -18,6 +18,8 @@ export const LIMITS = {
   queuesPerTopic: 16_384,
   pullBatchSize: 1024,
   pullBytes: 4 * MIB,
+  retryAttempts: 1_000_000,
+  segmentBytes: 1024 * MIB,
   holdMs: 5 * 60_000,
   delayMs: 366 * 24 * 3_600_000,
   /** What is kept of a handler's error. */

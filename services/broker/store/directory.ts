@@ -13,14 +13,13 @@ import { Recovery } from './recovery';
 import type { Queue } from './state/queue';
 import { State } from './state/state';
 
-const MAX_SEGMENT_BYTES = 1024 * MIB;
 const USUAL_SEGMENT_BYTES = 64 * MIB;
 /** On a small volume, segments are smaller, so that copying one forward fits in the reserve. */
 const SEGMENTS_PER_VOLUME = 32;
 
 export interface DirectorySettings {
   readonly brokerName: string;
-  /** Default: 64 MiB, or less on a volume under 2 GiB. */
+  /** Default: 64 MiB, or less on a volume under 2 GiB. At most `LIMITS.segmentBytes`. */
   readonly segmentBytes?: number | undefined;
   /** Treats the volume as no larger than this, with only the log on it. */
   readonly maxLogBytes?: number | undefined;
@@ -84,6 +83,6 @@ export async function recoverDirectory(
     usedBytes: () => segments.totalBytes,
   });
   const usualBytes = Math.min(USUAL_SEGMENT_BYTES, Math.floor(space.totalBytes / SEGMENTS_PER_VOLUME));
-  const segmentBytes = Math.min(MAX_SEGMENT_BYTES, settings.segmentBytes ?? usualBytes);
+  const segmentBytes = settings.segmentBytes ?? usualBytes;
   return { identity, state, segments, damage, space, recovery, segmentBytes, end: await recovery.run() };
 }

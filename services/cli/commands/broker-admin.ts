@@ -82,7 +82,7 @@ export function addBrokerAdminCommands(program: Command): void {
     examples: ['broker drain broker-1'],
   }).action(withAdmin(drain));
   adminCommand(broker, 'resume <broker>', {
-    summary: 'undo a drain, or a retirement that has not finished',
+    summary: 'undo a drain or a retirement',
     examples: ['broker resume broker-1'],
   }).action(withAdmin(resume));
   withForce(

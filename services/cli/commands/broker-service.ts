@@ -1,10 +1,11 @@
 import { Option, type Command } from 'commander';
 import { DEFAULT_SETTINGS, type BrokerSettings } from '../../broker/settings';
 import { HoldMQError } from '../../protocol/errors';
+import { LIMITS } from '../../protocol/limits';
 import type { Address } from '../../runtime/address';
 import { formatDuration, formatSize } from '../../runtime/units';
 import { withConnectionFlags, type ConnectionFlags } from '../connection-flags';
-import { address, durationMs, sizeBytes, wholeNumber } from '../flag-values';
+import { address, durationMs, sizeBytes, sizeBytesUpTo, wholeNumber } from '../flag-values';
 import { withServiceFlags, type ServiceFlags } from '../service-flags';
 
 interface BrokerFlags extends ServiceFlags, ConnectionFlags {
@@ -56,7 +57,11 @@ export function addBrokerCommand(program: Command): void {
     .addOption(
       duration('--short-polling-time <duration>', 'the longest hold without long polling', shortPollingTimeMills),
     )
-    .option('--segment-size <size>', "the size of the log's files (default: 64MiB, less on a small volume)", sizeBytes)
+    .option(
+      '--segment-size <size>',
+      "the size of the log's files (default: 64MiB, less on a small volume)",
+      sizeBytesUpTo(LIMITS.segmentBytes),
+    )
     .option('--max-disk-usage <size>', 'treat the volume as if it were no larger than this', sizeBytes);
   withConnectionFlags(withServiceFlags(command, '127.0.0.1:10911')).addHelpText('after', EXAMPLES).action(run);
 }

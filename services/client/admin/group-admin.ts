@@ -23,8 +23,6 @@ export interface SubscribeOptions {
   readonly broadcast?: boolean;
 }
 
-const MAX_UINT32 = 2 ** 32 - 1;
-
 function toWire(settings: GroupSettings): UpdateGroupRequestInput {
   const { broadcast, paused, maxAttempts, retryDelaysMs = [], pullBatchSize } = settings;
   const delayRule = { fallback: 0, min: 0, max: LIMITS.delayMs };
@@ -33,7 +31,7 @@ function toWire(settings: GroupSettings): UpdateGroupRequestInput {
     paused: paused === undefined ? undefined : booleanOption('paused', paused, false),
     pullBatchSize: givenInteger('pullBatchSize', pullBatchSize, 0, LIMITS.pullBatchSize),
     retry: {
-      maxAttempts: givenInteger('maxAttempts', maxAttempts, 1, MAX_UINT32),
+      maxAttempts: givenInteger('maxAttempts', maxAttempts, 1, LIMITS.retryAttempts),
       delaysMs: [retryDelaysMs].flat().map((delayMs) => integerOption('retryDelaysMs', delayMs, delayRule)),
     },
   };

@@ -10,7 +10,6 @@ export const DEFAULT_HANDLER_TIMEOUT_MS = 15 * 60_000;
 export const DEFAULT_DRAIN_TIMEOUT_MS = 25_000;
 
 const MAX_BUFFERED_PER_QUEUE = 65_535;
-const MAX_ATTEMPTS = 2 ** 32 - 1;
 
 export interface ConsumerOptions extends PullOptions {
   /** The members of a group share its messages. It is created on first use. */
@@ -60,7 +59,7 @@ function retryOf({ maxAttempts, retryDelaysMs }: ConsumerOptions): RetryPolicyIn
   }
   const delayRule = { fallback: 0, min: 0, max: LIMITS.delayMs };
   return {
-    maxAttempts: integerOption('maxAttempts', maxAttempts, { fallback: 0, max: MAX_ATTEMPTS }),
+    maxAttempts: integerOption('maxAttempts', maxAttempts, { fallback: 0, max: LIMITS.retryAttempts }),
     delaysMs: delays.map((delay: unknown, index) => integerOption(`retryDelaysMs[${index}]`, delay ?? '', delayRule)),
   };
 }

@@ -27,7 +27,7 @@ export interface GroupDefaults {
 export function overrideRetry(policy: RetryPolicy, given: Partial<RetryPolicy> | null | undefined): RetryPolicy {
   const maxAttempts = given?.maxAttempts || policy.maxAttempts;
   const delaysMs = given?.delaysMs?.length ? given.delaysMs : policy.delaysMs;
-  checkRange('The number of attempts', maxAttempts, 1, NAMESRV_LIMITS.retryAttempts);
+  checkRange('The number of attempts', maxAttempts, 1, LIMITS.retryAttempts);
   checkRange('The number of retry delays', delaysMs.length, 1, NAMESRV_LIMITS.retryDelays);
   for (const delayMs of delaysMs) checkRange('A retry delay, in ms,', delayMs, 0, LIMITS.delayMs);
   return { maxAttempts, delaysMs };

@@ -34,6 +34,11 @@ test('a broker without a name says what it needs', async () => {
   expect([code, stderr]).toEqual([1, expect.stringContaining('--name and --data-dir')]);
 });
 
+test('a segment size above the limit is refused', async () => {
+  const { code, stderr } = await cluster.run(['broker', '--segment-size', '2GiB']);
+  expect([code, stderr]).toEqual([1, expect.stringMatching(/--segment-size.*at most 1 ?GiB/)]);
+});
+
 test('lag is there with no consumer running, follows the filter, and goes with its group', async () => {
   const topic = await cluster.createTopic();
   const queue = { group: 'billing', topic, filter: { tags: 'paid' } };
