@@ -5,7 +5,7 @@ import { PullList, type Pull } from './pull';
 
 /**
  * Keeps empty pulls, by queue, until a message arrives or their time is up. There is no sweep, and none is needed: a
- * pull is parked in the same tick in which it saw the queue's end, and that end moves only together with `onArrival`.
+ * pull is parked in the same tick in which it saw the queue's end, and `onArrival` follows every move of that end.
  */
 export class HoldService {
   readonly #buckets = new Map<Queue, PullList>();

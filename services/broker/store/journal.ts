@@ -1,4 +1,5 @@
 import { HoldMQError, messageOf } from '../../protocol/errors';
+import { KIB } from '../../protocol/limits';
 import type { Clock } from '../../runtime/clock';
 import { Change } from './change';
 import { isOutOfSpace } from './disk/disk';
@@ -14,6 +15,8 @@ import type { State } from './state/state';
 
 /** Times of storing do not follow the clock back by less than this, so that they can be searched. */
 const MAX_CLOCK_STEP_MS = 60_000;
+/** Reading this much for consumers would hold up the producers, who send more only once they have their answers. */
+const LARGE_COMMIT_BYTES = 16 * KIB;
 
 export interface JournalParts {
   readonly state: State;
@@ -148,11 +151,15 @@ export class Journal {
     const queues = [...this.#unsynced];
     const ends = queues.map((queue) => queue.next);
     const startedAtMs = this.parts.clock.monotonicMs();
+    const isLarge = this.log.end - this.log.syncedPosition >= LARGE_COMMIT_BYTES;
+    const announce = (): void => queues.forEach((queue) => this.listener.onReadable(queue));
     this.#unsynced = new Set();
     return () => {
       queues.forEach((queue, index) => (queue.maxOffset = ends[index]!));
       this.listener.onSynced(this.parts.clock.monotonicMs() - startedAtMs);
-      for (const queue of queues) this.listener.onReadable(queue);
+      // The answers to the commit's senders leave at the end of this turn, so the readers begin in the next.
+      if (isLarge) setImmediate(() => setImmediate(announce));
+      else announce();
     };
   }
 }

@@ -151,9 +151,9 @@ export class CommitLog {
   }
 
   async #flush(): Promise<void> {
-    do {
-      await this.gate.pass();
-      const [commit, position] = [this.#nextCommit!, this.end];
+    for (let followsSync = false; this.#nextCommit; followsSync = true) {
+      await this.gate.pass(followsSync);
+      const [commit, position] = [this.#nextCommit, this.end];
       this.#nextCommit = undefined;
       const announce = this.listener.onSync();
       try {
@@ -164,7 +164,7 @@ export class CommitLog {
       this.syncedPosition = position;
       commit.resolve();
       announce();
-    } while (this.#nextCommit);
+    }
     this.#flushing = undefined;
   }
 

@@ -19,10 +19,11 @@ export class SyncGate {
     this.#open?.();
   }
 
-  async pass(): Promise<void> {
+  async pass(followsSync: boolean): Promise<void> {
+    const isOverdue = followsSync && this.#hurried;
     if (!this.#hurried) await this.#waitForHurry();
     // Lets the rest of what has already arrived join this sync.
-    await nextTurn();
+    if (!isOverdue) await nextTurn();
     this.#hurried = false;
   }
 
