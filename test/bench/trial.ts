@@ -5,6 +5,7 @@ import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { processUsage } from '../support/processes';
 import { inCache, runTool } from './cache';
+import { freeing, settled } from './settle';
 import type { DriverEvent, Job, System } from './system';
 import type { Workload } from './workloads';
 
@@ -35,6 +36,7 @@ function slowSyncEnv(delayMs: number): Record<string, string> {
 
 /** One run of one workload, on a fresh server and with a fresh client process. */
 export async function runTrial(system: System, workload: Workload, times: Pick<Job, 'seconds' | 'warmUpSeconds'>) {
+  await settled(times.warmUpSeconds);
   const server = await system.start(workload, slowSyncEnv(workload.syncDelayMs));
   const total = (field: 'cpuMs' | 'peakRssBytes') =>
     server.pids.reduce((sum, pid) => sum + processUsage(pid)[field], 0);
@@ -69,6 +71,6 @@ export async function runTrial(system: System, workload: Workload, times: Pick<J
     return samples;
   } finally {
     clearInterval(sampling);
-    await server.stop();
+    await freeing(() => server.stop());
   }
 }
