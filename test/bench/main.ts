@@ -15,16 +15,17 @@ import { rocketmq } from './systems/rocketmq';
 import { runTrial, type Sample } from './trial';
 import { WORKLOADS } from './workloads';
 
+// The first follows RocketMQ, and can gain by the memory that it leaves (see settle.ts). So that is not HoldMQ.
 const SYSTEMS: Record<string, System> = {
+  'nats-default': nats('default', 'singly'),
+  'nats-always': nats('always', 'singly'),
   holdmq: holdmq('sync'),
   'holdmq-async': holdmq('async'),
   'holdmq-sidecar': holdmqWithSidecar,
   'holdmq-java-sdk': javaSdkOnHoldmq,
   'redis-always': redis('always'),
   'redis-everysec': redis('everysec'),
-  'nats-always': nats('always', 'singly'),
   'nats-always-batches': nats('always', 'batches'),
-  'nats-default': nats('default', 'singly'),
   'rocketmq-sync': rocketmq('SYNC_FLUSH', CLASSIC),
   'rocketmq-async': rocketmq('ASYNC_FLUSH', CLASSIC),
   'rocketmq-sdk-sync': rocketmq('SYNC_FLUSH', SDK),
