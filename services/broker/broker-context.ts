@@ -1,6 +1,7 @@
 import type { Environment } from '../runtime/environment';
 import type { Catalog } from './catalog';
 import type { FilterCache } from './filter-cache';
+import type { Outboxes } from './outbox';
 import type { BrokerSettings } from './settings';
 import type { Store } from './store/store';
 import type { Traffic } from './traffic';
@@ -12,5 +13,6 @@ export interface BrokerContext extends Environment {
   readonly store: Store;
   readonly catalog: Catalog;
   readonly filters: FilterCache;
+  readonly outboxes: Outboxes;
   readonly traffic: Traffic;
 }

@@ -1,4 +1,3 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { HoldMQError } from '../protocol/errors';
 import { checkName } from '../protocol/names';
 import { BROKER_ADMIN_SERVICE, BROKER_SERVICE } from '../protocol/services';
@@ -15,6 +14,7 @@ import { observeBroker } from './broker-metrics';
 import { BrokerParts } from './broker-parts';
 import { Catalog } from './catalog';
 import { FilterCache } from './filter-cache';
+import { Outboxes } from './outbox';
 import { Registration } from './registration';
 import { resolveSettings, type BrokerSettings } from './settings';
 import { Store, type StoreOptions } from './store/store';
@@ -46,6 +46,7 @@ export async function startBroker(options: BrokerOptions, environment: Environme
 
   // The store can have news before there is anybody to tell.
   const running: { parts?: BrokerParts; registration?: Registration } = {};
+  const outboxes = new Outboxes(environment.clock);
   const store = await Store.open(
     {
       dataDir,
@@ -53,6 +54,7 @@ export async function startBroker(options: BrokerOptions, environment: Environme
       segmentBytes,
       maxLogBytes,
       onReadable: (queue) => running.parts?.pulls.holds.onArrival(queue),
+      answersSent: () => outboxes.sent(),
       onFullChange: () => running.registration?.report(),
       onFatal,
     },
@@ -66,6 +68,7 @@ export async function startBroker(options: BrokerOptions, environment: Environme
     store,
     catalog,
     filters: new FilterCache(),
+    outboxes,
     traffic: new Traffic(),
   };
   const parts = (running.parts = new BrokerParts(context));
@@ -95,14 +98,12 @@ export async function startBroker(options: BrokerOptions, environment: Environme
 }
 
 async function stopInOrder(parts: BrokerParts, registration: Registration, server: RpcServer): Promise<void> {
-  const { clock, settings, store } = parts.context;
+  const { clock, outboxes, settings, store } = parts.context;
   try {
     registration.leaveWriteRoutes();
     await parts.stop();
     await finishesWithin(clock, settings.flushTimeoutMs, store.synced());
-    // The last answers go into their frames in this turn of the event loop, and leave at its end.
-    await nextTurn();
-    await nextTurn();
+    await outboxes.sent();
   } finally {
     await server.stop();
     await registration.stop();

@@ -65,7 +65,7 @@ export class ConsumeSession implements StreamListener<ConsumeRequest>, Claimant,
   ) {
     this.caller = stream.caller;
     this.lane = services.pulls.lane(() => !stream.congested);
-    this.#outbox = new Outbox(stream, () => ({ grants: [], pulls: [], outcomes: [], notices: [] }));
+    this.#outbox = new Outbox(stream, () => ({ grants: [], pulls: [], outcomes: [], notices: [] }), context.outboxes);
   }
 
   onFrame({ acks, acquires, nacks, releases, pulls, ping, cancelledPulls }: ConsumeRequest): void {

@@ -1,4 +1,6 @@
 import { KIB, MIB } from '../protocol/limits';
+import { nextTurn, type Clock } from '../runtime/clock';
+import { deferred, type Deferred } from '../runtime/deferred';
 import type { Sender } from '../runtime/rpc/outlet';
 
 /** Stock gRPC clients refuse a frame over 4 MiB. */
@@ -7,6 +9,42 @@ const FRAME_BYTES = 4 * MIB - 64 * KIB;
 const FRAME_OVERHEAD_BYTES = KIB;
 /** A peer that leaves this much unread is not listened to until it has caught up. */
 const UNREAD_BYTES = 8 * MIB;
+
+interface DueFlushes {
+  readonly flushes: (() => void)[];
+  /** Made only if somebody waits. */
+  flushed?: Deferred<void>;
+}
+
+/** Flushes all of a broker's outboxes at the end of the event loop's turn, and lets other work wait for that. */
+export class Outboxes {
+  #due: DueFlushes | undefined;
+
+  constructor(private readonly clock: Clock) {}
+
+  flushAtTurnEnd(flush: () => void): void {
+    this.#schedule().flushes.push(flush);
+  }
+
+  /** Resolves once every answer that is given in this turn, before or after this call, has gone to the network. */
+  async sent(): Promise<void> {
+    await (this.#schedule().flushed ??= deferred()).promise;
+    // A stream writes to its socket only after the code that gave it a frame has yielded.
+    await nextTurn(this.clock);
+  }
+
+  #schedule(): DueFlushes {
+    if (!this.#due) this.clock.atTurnEnd(this.#flushAll);
+    return (this.#due ??= { flushes: [] });
+  }
+
+  readonly #flushAll = (): void => {
+    const { flushes, flushed } = this.#due!;
+    this.#due = undefined;
+    for (const flush of flushes) flush();
+    flushed?.resolve();
+  };
+}
 
 /** Gathers the answers of one turn of the event loop into one frame. */
 export class Outbox<Frame> {
@@ -17,6 +55,7 @@ export class Outbox<Frame> {
   constructor(
     private readonly stream: Sender<Frame>,
     private readonly emptyFrame: () => Frame,
+    private readonly outboxes: Outboxes,
   ) {}
 
   /** While it is, the stream stays paused. */
@@ -28,7 +67,7 @@ export class Outbox<Frame> {
   frameFor(sizeBytes: number): Frame {
     if (this.#frameBytes + sizeBytes > FRAME_BYTES) this.flush();
     this.#frameBytes += sizeBytes;
-    if (this.#frame === undefined) setImmediate(this.flush);
+    if (this.#frame === undefined) this.outboxes.flushAtTurnEnd(this.flush);
     return (this.#frame ??= this.emptyFrame());
   }
 

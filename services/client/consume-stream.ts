@@ -148,7 +148,7 @@ export class ConsumeStream {
   #scheduleFlush(): void {
     if (this.#flushScheduled) return;
     this.#flushScheduled = true;
-    setImmediate(() => this.#flush());
+    this.#clock.atTurnEnd(() => this.#flush());
   }
 
   #flush(): void {

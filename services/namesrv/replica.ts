@@ -1,6 +1,6 @@
 import { HoldMQError } from '../protocol/errors';
 import type { JoinGroupResponse, WatchRouteResponse } from '../protocol/generated/wire';
-import { finishesWithin, type Timer } from '../runtime/clock';
+import { finishesWithin, nextTurn, type Timer } from '../runtime/clock';
 import { deferred, type Deferred } from '../runtime/deferred';
 import type { Environment } from '../runtime/environment';
 import { BrokerLink } from './links/broker-link';
@@ -42,7 +42,7 @@ export class Replica {
     this.catalog = new Catalog(registry, environment);
     this.#departures = new Departures(this.#id);
     // The hint of this replica's own write can come before its answer.
-    registry.onChange((cursor) => setImmediate(() => this.catalog.isAt(cursor) || this.wake()));
+    registry.onChange((cursor) => environment.clock.atTurnEnd(() => this.catalog.isAt(cursor) || this.wake()));
     this.#ticker = environment.clock.every(TICK_MS, () => {
       this.#departures.tick(this.catalog.read());
       for (const link of this.#links.values()) link.tick();
@@ -93,7 +93,7 @@ export class Replica {
 
   async #runRounds(): Promise<void> {
     // Lets the frames that came together share a round.
-    await new Promise(setImmediate);
+    await nextTurn(this.environment.clock);
     for (let round = this.#next; round; round = this.#next) {
       this.#next = undefined;
       try {

@@ -10,6 +10,11 @@ export interface Clock {
   after(delayMs: number, run: () => void): Timer;
   /** Repeats, without keeping the process alive. */
   every(periodMs: number, run: () => void): Timer;
+  /**
+   * Runs once the event loop has seen to all that is ready, as with `setImmediate`. What is asked for from within such
+   * a run waits for the end of the next turn.
+   */
+  atTurnEnd(run: () => void): void;
 }
 
 /** Node fires a longer timeout at once. */
@@ -33,10 +38,16 @@ export const systemClock: Clock = {
     const interval = setInterval(run, periodMs).unref();
     return { cancel: () => clearInterval(interval) };
   },
+  atTurnEnd(run) {
+    setImmediate(run);
+  },
 };
 
 export const sleep = (clock: Clock, delayMs: number): Promise<void> =>
   new Promise((resolve) => clock.after(delayMs, resolve));
+
+/** Lets the event loop see to all else that is ready. */
+export const nextTurn = (clock: Clock): Promise<void> => new Promise((resolve) => clock.atTurnEnd(resolve));
 
 /** Whether `work` finished within the time. Its failure is passed on. */
 export async function finishesWithin(clock: Clock, timeoutMs: number, work: Promise<unknown>): Promise<boolean> {

@@ -16,7 +16,7 @@ export class Turn {
   begin(): void {
     if (this.#endsAtMs !== undefined) return;
     this.#endsAtMs = this.clock.monotonicMs() + this.lengthMs;
-    setImmediate(this.#next);
+    this.clock.atTurnEnd(this.#next);
   }
 
   /** Also starts the time, unless it is running. */

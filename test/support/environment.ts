@@ -1,6 +1,7 @@
 import { systemClock, type Clock } from '../../services/runtime/clock';
 import type { Logger } from '../../services/runtime/logger';
 import { systemRandom, type Random } from '../../services/runtime/random';
+import { grpcNetwork } from '../../services/runtime/rpc/grpc-network';
 
 /** Repeatable randomness: a counter put through an integer hash. */
 export function seededRandom(seed: number): Random {
@@ -27,5 +28,5 @@ export function testEnvironment<C extends Clock>({ clock = systemClock as C, ran
   const at = (level: keyof Logger) => (fields: object, message: string) =>
     void logs.push({ level, message, fields: { ...fields } });
   const logger: Logger = { debug: () => {}, info: at('info'), warn: at('warn'), error: at('error') };
-  return { clock, random, logger, logs };
+  return { clock, random, network: grpcNetwork, logger, logs };
 }

@@ -11,6 +11,8 @@ export class FakeClock implements Clock {
   monotonicMs = () => this.#elapsedMs;
   after = (delayMs: number, run: () => void) => this.#add({ atMs: this.#elapsedMs + Math.max(0, delayMs), run });
   every = (periodMs: number, run: () => void) => this.#add({ atMs: this.#elapsedMs + periodMs, periodMs, run });
+  /** The event loop is the real one. */
+  atTurnEnd = (run: () => void) => void setImmediate(run);
 
   get pendingTimers() {
     return this.#timers.size;

@@ -1,6 +1,6 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { GroupSpec, QueueProgress, Subscription } from '../../protocol/generated/wire';
 import { RETRY_QUEUE_ID } from '../../protocol/names';
+import { nextTurn } from '../../runtime/clock';
 import type { BrokerContext } from '../broker-context';
 import type { Cursor } from '../store/store';
 import type { LeaseService } from './lease-service';
@@ -19,7 +19,7 @@ export async function progressOf(
   const subscriptions = new Map(group.subscriptions.map((subscription) => [subscription.topicId, subscription]));
   const queues: QueueProgress[] = [];
   for (const cursor of context.store.groups.cursorsOf(group.id)) {
-    if (queues.length % QUEUES_PER_TURN === 0) await nextTurn();
+    if (queues.length % QUEUES_PER_TURN === 0) await nextTurn(context.clock);
     const subscription = subscriptions.get(cursor.topicId);
     if (subscription && !cursor.retired) queues.push(await progressOn(cursor, subscription, context, leases));
   }

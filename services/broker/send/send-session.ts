@@ -30,7 +30,7 @@ export class SendSession implements StreamListener<SendStreamRequest> {
     private readonly sends: SendProcessor,
     private readonly context: BrokerContext,
   ) {
-    this.#outbox = new Outbox(stream, () => ({ results: [] }));
+    this.#outbox = new Outbox(stream, () => ({ results: [] }), context.outboxes);
     this.#turn = new Turn(context.clock, TURN_MS, () => this.#outbox.overfull || stream.resume());
   }
 

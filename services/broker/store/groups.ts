@@ -141,7 +141,7 @@ export class Groups {
 
   /** Counts from the indexes alone. With `tags`, only messages that have one of them count. */
   lag(cursor: Cursor, tags?: readonly string[]): Promise<Lag> {
-    return this.core.segments.reading(() => measureLag(this.core.entries, cursor, tags));
+    return this.core.segments.reading(() => measureLag(this.core, cursor, tags));
   }
 
   /** Undefined if the message is neither among the group's retries nor among its dead letters. */

@@ -29,6 +29,8 @@ export interface JournalParts {
 
 export interface JournalListener {
   onReadable(queue: Queue): void;
+  /** Resolves once the answers that a sync has just released have left. */
+  readonly answersSent: (() => Promise<void>) | undefined;
   onSynced(durationMs: number): void;
   /** A segment has had its last sync. */
   onSealed(): void;
@@ -157,8 +159,7 @@ export class Journal {
     return () => {
       queues.forEach((queue, index) => (queue.maxOffset = ends[index]!));
       this.listener.onSynced(this.parts.clock.monotonicMs() - startedAtMs);
-      // The answers to the commit's senders leave at the end of this turn, so the readers begin in the next.
-      if (isLarge) setImmediate(() => setImmediate(announce));
+      if (isLarge && this.listener.answersSent) void this.listener.answersSent().then(announce);
       else announce();
     };
   }

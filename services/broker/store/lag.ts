@@ -1,5 +1,5 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Entries } from './entries';
+import { nextTurn } from '../../runtime/clock';
+import type { Core } from './core';
 import { hashOfTag } from './index/hashes';
 import type { Cursor } from './state/cursor';
 
@@ -16,7 +16,11 @@ export interface Lag {
   readonly oldestStoredAtMs: number;
 }
 
-export async function measureLag(entries: Entries, cursor: Cursor, tags: readonly string[] | undefined): Promise<Lag> {
+export async function measureLag(
+  { entries, clock }: Core,
+  cursor: Cursor,
+  tags: readonly string[] | undefined,
+): Promise<Lag> {
   const { queue } = cursor;
   const end = queue.maxOffset;
   const hashes = tags && new Set(tags.map(hashOfTag));
@@ -25,7 +29,7 @@ export async function measureLag(entries: Entries, cursor: Cursor, tags: readonl
   let [count, oldestStoredAtMs, scanned] = [0, 0, 0];
   let from = cursor.acked.nextMissing(queue.minOffset);
   while (from < end && scanned < MAX_ROWS && (selective || count === 0)) {
-    if (scanned > 0) await nextTurn();
+    if (scanned > 0) await nextTurn(clock);
     const rows = await entries.rows(queue, from, selective ? STEP_ROWS : 1);
     for (const { offset, tagHash, storedAtMs } of rows) {
       if (offset >= end || cursor.isAcked(offset) || queue.pending?.has(offset) === false) continue;

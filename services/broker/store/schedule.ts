@@ -1,7 +1,6 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { HoldMQError, quote } from '../../protocol/errors';
 import { MIB } from '../../protocol/limits';
-import type { Timer } from '../../runtime/clock';
+import { nextTurn, type Timer } from '../../runtime/clock';
 import { Chore } from './chore';
 import type { Core } from './core';
 import { entryOf, rowsWithin } from './entries';
@@ -84,7 +83,7 @@ export class Schedule {
   async #deliverAll(): Promise<void> {
     const { segments, journal } = this.core;
     while (!this.#chore.stopped && (await segments.reading(() => this.#deliverSome()))) {
-      await Promise.all([journal.synced(), nextTurn()]);
+      await Promise.all([journal.synced(), nextTurn(this.core.clock)]);
     }
     this.#setAlarm(segments.list.reduce((next, { index }) => Math.min(next, index.nextDueAtMs), Infinity));
   }

@@ -39,6 +39,8 @@ export interface StoreOptions extends DirectorySettings {
   readonly dataDir: string | Disk;
   /** A sync has raised the queue's `maxOffset`. */
   readonly onReadable: (queue: Queue) => void;
+  /** Resolves once the answers that a sync has just released have left. The readers of a large commit wait for it. */
+  readonly answersSent?: () => Promise<void>;
   readonly onFullChange: (full: boolean) => void;
   /** The disk has failed, and the store refuses all changes. The broker must stop. */
   readonly onFatal: (error: HoldMQError) => void;
@@ -96,6 +98,7 @@ export class Store {
     // Until `open` has returned, the caller has no store to apply these to, and a failure is thrown instead.
     const journal = new Journal({ ...recovered, clock }, end, {
       onReadable: (queue) => this.#ticker && options.onReadable(queue),
+      answersSent: options.answersSent,
       onFatal: (error) => this.#ticker && options.onFatal(error),
       onSynced: (durationMs) => this.#metrics.synced(durationMs),
       onSealed: () => this.#tick(),

@@ -84,7 +84,7 @@ export class Dispatcher implements SendServices {
   schedule(): void {
     if (this.#scheduled) return;
     this.#scheduled = true;
-    setImmediate(() => this.#pump());
+    this.cluster.environment.clock.atTurnEnd(() => this.#pump());
   }
 
   fail(sends: readonly PendingSend[], error: HoldMQError): void {

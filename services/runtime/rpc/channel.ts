@@ -1,32 +1,18 @@
-import { isIP } from 'node:net';
-import { Client, connectivityState, status, type ClientDuplexStream, type StatusObject } from '@grpc/grpc-js';
-import type { MethodDefinition } from '@grpc/proto-loader';
+import { status, type StatusObject } from '@grpc/grpc-js';
 import { HoldMQError } from '../../protocol/errors';
-import { LIMITS } from '../../protocol/limits';
-import { parseAddress } from '../address';
 import { backoffMs } from '../backoff';
 import { sleep, type Timer } from '../clock';
 import type { Environment } from '../environment';
 import type { ClientSecurity } from '../security/client-security';
+import type { Connection, Method, RawClientStream } from './network';
 import { Outlet, type Sender } from './outlet';
-import { RECEIVE_WINDOW_BYTES } from './receive-window';
 import { isRefusal, refusalOf } from './status';
+
+export type { Method } from './network';
 
 export const DEFAULT_CONNECT_TIMEOUT_MS = 3000;
 /** Each try of `callUntil` gets this long, so that one frozen peer does not use up the whole time. */
 const ATTEMPT_TIMEOUT_MS = 5000;
-
-const CHANNEL_OPTIONS = {
-  'grpc.max_receive_message_length': LIMITS.frameBytes,
-  'grpc.keepalive_time_ms': 3000,
-  'grpc.keepalive_timeout_ms': 5000,
-  'grpc.use_local_subchannel_pool': 1,
-  'grpc.service_config_disable_resolution': 1,
-  'grpc.enable_retries': 0,
-  'grpc.enable_channelz': 0,
-  'grpc.enable_http_proxy': 0,
-  'grpc-node.flow_control_window': RECEIVE_WINDOW_BYTES,
-};
 
 export interface Peer {
   /** For error messages, such as `namesrv` or `broker "a"`. */
@@ -38,8 +24,6 @@ export interface Peer {
   readonly security: ClientSecurity;
   readonly connectTimeoutMs?: number;
 }
-
-export type Method<Request, Response> = MethodDefinition<Request, never, unknown, Response>;
 
 export interface ClientListener<Response> {
   onFrame(response: Response): void;
@@ -55,8 +39,8 @@ export interface ClientStream<Request> extends Sender<Request> {
   cancel(): void;
 }
 
-interface Connection {
-  readonly client: Client;
+interface Dialled {
+  readonly connection: Connection;
   readonly address: string;
   deadline?: Timer;
 }
@@ -66,7 +50,7 @@ interface Connection {
  * a silent peer, and for minutes before it looks a name up again.
  */
 export class Channel {
-  #connection: Connection | undefined;
+  #dialled: Dialled | undefined;
   #next: number;
   #closed = false;
 
@@ -83,13 +67,11 @@ export class Channel {
     request: NoInfer<Request>,
     timeoutMs: number,
   ): Promise<Response> {
-    const connection = this.#connect();
-    const { path, requestSerialize: encode, responseDeserialize: decode } = method;
+    const dialled = this.#connect();
     const headers = this.peer.security.headers();
-    const options = { deadline: Date.now() + timeoutMs };
     return new Promise((resolve, reject) => {
-      connection.client.makeUnaryRequest(path, encode, decode, request, headers, options, (failure, response) =>
-        failure ? reject(this.#explain(failure, connection)) : resolve(response!),
+      dialled.connection.call(method, request, headers, timeoutMs, (failure, response) =>
+        failure ? reject(this.#explain(failure, dialled)) : resolve(response!),
       );
     });
   }
@@ -120,63 +102,56 @@ export class Channel {
     method: Method<Request, Response>,
     listener: ClientListener<NoInfer<Response>>,
   ): ClientStream<Request> {
-    const connection = this.#connect();
-    const { path, requestSerialize: encode, responseDeserialize: decode } = method;
-    const raw = connection.client.makeBidiStreamRequest(path, encode, decode, this.peer.security.headers());
-    return attach(raw, listener, (failure) => this.#explain(failure, connection));
+    const dialled = this.#connect();
+    const raw = dialled.connection.open(method, this.peer.security.headers());
+    return attach(raw, listener, (failure) => this.#explain(failure, dialled));
   }
 
   /** Streams that are open go on until they end or are cancelled. */
   close(): void {
     this.#closed = true;
-    if (this.#connection) this.#discard(this.#connection);
+    if (this.#dialled) this.#discard(this.#dialled);
   }
 
-  #connect(): Connection {
+  #connect(): Dialled {
     if (this.#closed) throw new HoldMQError('CLOSED', `The connection to ${this.peer.name} was closed.`, '');
     const { addresses, security, connectTimeoutMs = DEFAULT_CONNECT_TIMEOUT_MS } = this.peer;
-    if (!this.#connection) {
+    if (!this.#dialled) {
       const address = addresses[this.#next++ % addresses.length]!;
-      const { host } = parseAddress(address);
-      // TLS allows no IP address as the server's name. The certificate is still checked against `host`.
-      const options = { ...CHANNEL_OPTIONS, ...(isIP(host) && { 'grpc.ssl_target_name_override': 'holdmq' }) };
-      this.#connection = { address, client: new Client(`dns:${address}`, security.credentials(host), options) };
+      this.#dialled = { address, connection: this.environment.network.dial(address, security) };
     }
-    const connection = this.#connection;
-    if (!isReady(connection) && !connection.deadline) {
+    const dialled = this.#dialled;
+    if (!dialled.connection.isReady() && !dialled.deadline) {
       const deadline = this.environment.clock.every(connectTimeoutMs, () => {
         deadline.cancel();
-        connection.deadline = undefined;
-        if (!isReady(connection)) this.#discard(connection);
+        dialled.deadline = undefined;
+        if (!dialled.connection.isReady()) this.#discard(dialled);
       });
-      connection.deadline = deadline;
+      dialled.deadline = deadline;
     }
-    return connection;
+    return dialled;
   }
 
-  #discard(connection: Connection): void {
-    if (this.#connection !== connection) return;
-    this.#connection = undefined;
-    connection.deadline?.cancel();
-    connection.client.close();
+  #discard(dialled: Dialled): void {
+    if (this.#dialled !== dialled) return;
+    this.#dialled = undefined;
+    dialled.deadline?.cancel();
+    dialled.connection.close();
   }
 
-  #explain(failure: StatusObject, connection: Connection): HoldMQError {
+  #explain(failure: StatusObject, dialled: Dialled): HoldMQError {
     const refusal = isRefusal(failure) ? refusalOf(failure) : undefined;
     if (refusal && refusal.code !== 'STOPPING') return refusal;
-    const who = `${this.peer.name} at ${connection.address}`;
+    const who = `${this.peer.name} at ${dialled.address}`;
     if (failure.code === status.RESOURCE_EXHAUSTED && failure.details.includes('larger than max')) {
       return new HoldMQError('MESSAGE_TOO_LARGE', `A request to ${who} is too large: ${failure.details}.`, 'Split it.');
     }
     const timedOut = failure.code === status.DEADLINE_EXCEEDED;
-    if (!isReady(connection) || this.peer.addresses.length > 1) this.#discard(connection);
+    if (!dialled.connection.isReady() || this.peer.addresses.length > 1) this.#discard(dialled);
     if (timedOut) return new HoldMQError('TIMEOUT', `No answer in time from ${who}.`, this.peer.remedy);
     return refusal ?? new HoldMQError('UNAVAILABLE', `Cannot reach ${who}: ${causeOf(failure)}.`, this.peer.remedy);
   }
 }
-
-const isReady = ({ client }: Connection): boolean =>
-  client.getChannel().getConnectivityState(false) === connectivityState.READY;
 
 /** grpc-js's account of a failure, without its boilerplate. */
 const causeOf = ({ details }: StatusObject): string =>
@@ -185,7 +160,7 @@ const causeOf = ({ details }: StatusObject): string =>
     .replace(/^Channel closed before call started$/, 'it did not finish connecting in time');
 
 function attach<Request, Response>(
-  raw: ClientDuplexStream<Request, Response>,
+  raw: RawClientStream<Request, Response>,
   listener: ClientListener<Response>,
   explain: (failure: StatusObject) => HoldMQError,
 ): ClientStream<Request> {

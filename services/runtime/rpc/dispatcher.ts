@@ -1,8 +1,9 @@
-import type { sendUnaryData, ServerDuplexStream, ServerUnaryCall, UntypedHandleCall } from '@grpc/grpc-js';
+import type { StatusObject } from '@grpc/grpc-js';
 import { asHoldMQError, HoldMQError } from '../../protocol/errors';
 import type { Environment } from '../environment';
 import type { Caller } from '../security/caller';
 import type { Call, Handler } from './handlers';
+import type { RawHandler, RawServerCall, RawServerStream } from './network';
 import { ServedStream } from './served-stream';
 import { statusOf } from './status';
 
@@ -10,25 +11,24 @@ import { statusOf } from './status';
 export type Authenticate = (header: Call['header']) => Caller;
 
 type AnyHandler = Handler<unknown, unknown>;
-type RawUnary = ServerUnaryCall<unknown, unknown>;
-type RawStream = ServerDuplexStream<unknown, unknown> & { request?: unknown };
+type AnyStream = RawServerStream<unknown, unknown>;
 
-/** Stands between grpc-js and every handler: it authenticates, maps errors to statuses and knows the open streams. */
+/** Stands between the network and every handler: it authenticates, maps errors to statuses and knows the open streams. */
 export class Dispatcher {
   readonly streams = new Set<ServedStream<unknown, unknown>>();
 
   constructor(private readonly environment: Environment) {}
 
-  bind(handler: AnyHandler, authenticate: Authenticate): UntypedHandleCall {
+  bind(handler: AnyHandler, authenticate: Authenticate): RawHandler {
     if (handler.kind === 'unary') {
-      return (raw: RawUnary, reply: sendUnaryData<unknown>) => {
+      return (raw: RawServerCall, reply: (failure: StatusObject | null, response?: unknown) => void) => {
         this.#answer(handler, raw, authenticate).then(
           (response) => reply(null, response),
           (thrown: unknown) => reply(statusOf(this.#explain(thrown))),
         );
       };
     }
-    return (raw: RawStream) => {
+    return (raw: AnyStream) => {
       try {
         this.#open(handler, raw, this.#callOf(raw, authenticate));
       } catch (thrown) {
@@ -37,7 +37,11 @@ export class Dispatcher {
     };
   }
 
-  async #answer(handler: AnyHandler & { kind: 'unary' }, raw: RawUnary, authenticate: Authenticate): Promise<unknown> {
+  async #answer(
+    handler: AnyHandler & { kind: 'unary' },
+    raw: RawServerCall,
+    authenticate: Authenticate,
+  ): Promise<unknown> {
     // grpc-js also reports a call that ended well as cancelled.
     let answered = false;
     const onClose = (listener: () => void): void => void (raw.cancelled ? listener() : raw.once('cancelled', listener));
@@ -50,7 +54,7 @@ export class Dispatcher {
     }
   }
 
-  #open(handler: Exclude<AnyHandler, { kind: 'unary' }>, raw: RawStream, call: Call): void {
+  #open(handler: Exclude<AnyHandler, { kind: 'unary' }>, raw: AnyStream, call: Call): void {
     const stream: ServedStream<unknown, unknown> = new ServedStream(raw, call, this.#explain, () =>
       this.streams.delete(stream),
     );
@@ -59,7 +63,7 @@ export class Dispatcher {
     else stream.start(() => handler.open(raw.request, stream), false);
   }
 
-  #callOf(raw: RawUnary | RawStream, authenticate: Authenticate): Call {
+  #callOf(raw: RawServerCall, authenticate: Authenticate): Call {
     const header = (name: string): string | undefined => raw.metadata.get(name)[0]?.toString();
     const timeLeftMs = (): number => Number(raw.getDeadline()) - this.environment.clock.nowMs();
     return { caller: authenticate(header), header, timeLeftMs };

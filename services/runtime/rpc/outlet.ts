@@ -1,4 +1,4 @@
-import type { Writable } from 'node:stream';
+import type { RawStream } from './network';
 
 /** One frame on the wire and one ready behind it keep the connection busy. */
 const FRAMES_IN_FLIGHT = 2;
@@ -18,7 +18,7 @@ export class Outlet<Frame> {
   #closed = false;
 
   constructor(
-    private readonly stream: Pick<Writable, 'write'>,
+    private readonly stream: RawStream<Frame>,
     private readonly onDrain: () => void,
   ) {}
 

@@ -1,7 +1,7 @@
-import type { ServerDuplexStream } from '@grpc/grpc-js';
 import type { HoldMQError } from '../../protocol/errors';
 import type { Caller } from '../security/caller';
 import type { Call, ServerStream, StreamListener } from './handlers';
+import type { RawServerStream } from './network';
 import { Outlet } from './outlet';
 import { statusOf } from './status';
 
@@ -12,7 +12,7 @@ export class ServedStream<Request, Response> implements ServerStream<Response> {
   #closed = false;
 
   constructor(
-    private readonly raw: ServerDuplexStream<Request, Response>,
+    private readonly raw: RawServerStream<Request, Response>,
     private readonly call: Call,
     private readonly explain: (thrown: unknown) => HoldMQError,
     private readonly onClosed: () => void,

@@ -1,19 +1,12 @@
-import type { Socket } from 'node:net';
-import { Server, ServerCredentials, type ServiceDefinition } from '@grpc/grpc-js';
+import type { ServiceDefinition } from '@grpc/grpc-js';
 import { HoldMQError } from '../../protocol/errors';
-import { LIMITS } from '../../protocol/limits';
-import { TIMING } from '../../protocol/timing';
 import type { Address } from '../address';
 import type { Environment } from '../environment';
-import { openPort, type PortOptions } from '../port';
+import type { PortOptions } from '../port';
 import type { ServerSecurity } from '../security/server-security';
 import { Dispatcher, type Authenticate } from './dispatcher';
 import type { Handler, Handlers } from './handlers';
-import { widenReceiveWindow } from './receive-window';
-import { addStandardServices, authenticateStandardServices } from './standard-services';
-import { leaveStreamDeadlinesToClients } from './stream-deadlines';
 
-const MAX_STREAMS_PER_CONNECTION = 20_000;
 /** How long a stopping server waits for its last answers to be taken. */
 const LINGER_MS = 2000;
 
@@ -47,13 +40,15 @@ export async function startRpcServer(options: RpcServerOptions, environment: Env
   const { listen, security, optionalTls } = options;
   security.checkListener(listen);
   const dispatcher = new Dispatcher(environment);
-  const grpc = createGrpcServer(options, dispatcher);
-  const health = addStandardServices(grpc, options.services);
-
-  const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
-  widenReceiveWindow(grpc);
-  const accept = (connection: Socket): void => injector.injectConnection(connection);
-  const port = await openPort({ listen, security, optionalTls, protocol: 'h2', accept }, environment);
+  const byPassword: Authenticate = (header) => security.authenticate(header('authorization'));
+  const services = options.services.map(({ definition, handlers, authenticate = byPassword }) => {
+    const bound = Object.entries(handlers).map(
+      ([name, handler]) => [name, dispatcher.bind(handler, authenticate)] as const,
+    );
+    return { definition, handlers: Object.fromEntries(bound) };
+  });
+  const listening = { listen, security, optionalTls, services, authenticate: byPassword };
+  const port = await environment.network.listen(listening, environment);
 
   const unwatch = security.onUsersChange(() => {
     const changed = new HoldMQError('UNAVAILABLE', "The caller's rights have changed.", 'Call again.');
@@ -62,34 +57,10 @@ export async function startRpcServer(options: RpcServerOptions, environment: Env
 
   async function stop(): Promise<void> {
     unwatch();
-    health.setStatus('', 'NOT_SERVING');
-    const closed = port.close(LINGER_MS);
     const stopping = new HoldMQError('STOPPING', 'The server is stopping.', 'Call again, here or elsewhere.');
     for (const stream of dispatcher.streams) stream.end(stopping);
-    injector.drain(LINGER_MS);
-    await closed;
-    grpc.forceShutdown();
+    await port.close(LINGER_MS);
   }
 
   return { address: port.address, openStreams: () => dispatcher.streams.size, stop };
-}
-
-function createGrpcServer({ security, services }: RpcServerOptions, dispatcher: Dispatcher): Server {
-  const byPassword: Authenticate = (header) => security.authenticate(header('authorization'));
-  const grpc = new Server({
-    'grpc.max_receive_message_length': LIMITS.frameBytes,
-    'grpc.max_concurrent_streams': MAX_STREAMS_PER_CONNECTION,
-    // Only this tells a sidecar that its application has frozen, and should lose its queues like any silent member.
-    'grpc.keepalive_time_ms': TIMING.heartbeatMs,
-    'grpc.keepalive_timeout_ms': TIMING.silenceMs,
-    'grpc.enable_channelz': 0,
-    interceptors: [leaveStreamDeadlinesToClients, authenticateStandardServices(byPassword)],
-  });
-  for (const { definition, handlers, authenticate = byPassword } of services) {
-    const bound = Object.entries(handlers).map(
-      ([name, handler]) => [name, dispatcher.bind(handler, authenticate)] as const,
-    );
-    grpc.addService(definition, Object.fromEntries(bound));
-  }
-  return grpc;
 }

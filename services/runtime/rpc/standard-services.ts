@@ -5,11 +5,11 @@ import { HealthImplementation } from 'grpc-health-check';
 import { asHoldMQError } from '../../protocol/errors';
 import { loadDescriptors } from '../../protocol/services';
 import type { Authenticate } from './dispatcher';
-import type { ServedService } from './server';
+import type { ListenOptions } from './network';
 import { statusOf } from './status';
 
 /** Adds gRPC's health and reflection services. */
-export function addStandardServices(server: Server, services: readonly ServedService[]): HealthImplementation {
+export function addStandardServices(server: Server, services: ListenOptions['services']): HealthImplementation {
   const names = services.map(({ definition }) => Object.values(definition)[0]?.path.split('/')[1] ?? '');
   const health = new HealthImplementation(Object.fromEntries(['', ...names].map((name) => [name, 'SERVING'])));
   health.addToServer(server);

@@ -1,7 +1,8 @@
 import { setImmediate } from 'node:timers/promises';
 import fc from 'fast-check';
-import { Outbox } from '../../../services/broker/outbox';
+import { Outbox, Outboxes } from '../../../services/broker/outbox';
 import { MIB } from '../../../services/protocol/limits';
+import { systemClock } from '../../../services/runtime/clock';
 
 function outbox() {
   const stream = {
@@ -12,8 +13,9 @@ function outbox() {
     pause: () => void (stream.paused = true),
     resume: () => void (stream.paused = false),
   };
-  const box = new Outbox<number[]>(stream, () => []);
-  return { stream, box, add: (sizeBytes: number) => box.frameFor(sizeBytes).push(sizeBytes) };
+  const outboxes = new Outboxes(systemClock);
+  const box = new Outbox<number[]>(stream, () => [], outboxes);
+  return { stream, box, outboxes, add: (sizeBytes: number) => box.frameFor(sizeBytes).push(sizeBytes) };
 }
 
 const sum = (sizes: number[]) => sizes.reduce((total, size) => total + size, 0);
@@ -43,4 +45,13 @@ test('a peer that keeps asking and does not read is not listened to until it has
   expect(stream.paused).toBe(true);
   box.onDrain();
   expect(stream.paused).toBe(false);
+});
+
+test('whoever waits for the answers to be sent also waits for those that come later in the turn', async () => {
+  const { stream, outboxes, add } = outbox();
+  const sent = outboxes.sent();
+  add(1);
+  void Promise.resolve().then(() => add(2));
+  await sent;
+  expect(stream.frames).toEqual([[1, 2]]);
 });

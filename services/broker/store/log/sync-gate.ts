@@ -1,5 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { Clock } from '../../../runtime/clock';
+import { nextTurn, type Clock } from '../../../runtime/clock';
 import { deferred } from '../../../runtime/deferred';
 
 const PATIENCE_MS = 5;
@@ -23,7 +22,7 @@ export class SyncGate {
     const isOverdue = followsSync && this.#hurried;
     if (!this.#hurried) await this.#waitForHurry();
     // Lets the rest of what has already arrived join this sync.
-    if (!isOverdue) await nextTurn();
+    if (!isOverdue) await nextTurn(this.clock);
     this.#hurried = false;
   }
 

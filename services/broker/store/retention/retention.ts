@@ -1,5 +1,5 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { HoldMQError } from '../../../protocol/errors';
+import { nextTurn } from '../../../runtime/clock';
 import { Chore, isRefusal } from '../chore';
 import type { Core } from '../core';
 import type { DiskSpace } from '../disk/disk-space';
@@ -101,7 +101,7 @@ export class Retention {
       if (!evicted) for (const span of spans) this.#noteHolders(span, pass);
       if ((weighed += spans.length) < SPANS_PER_TURN) continue;
       weighed = 0;
-      await nextTurn();
+      await nextTurn(this.core.clock);
     }
     this.problems = pass.holders.problems();
   }

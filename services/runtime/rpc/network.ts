@@ -1,0 +1,81 @@
+import type { Metadata, ServiceDefinition, StatusObject } from '@grpc/grpc-js';
+import type { MethodDefinition } from '@grpc/proto-loader';
+import type { Environment } from '../environment';
+import type { Port, PortOptions } from '../port';
+import type { ClientSecurity } from '../security/client-security';
+import type { Authenticate } from './dispatcher';
+
+// Calls and streams have the shapes that grpc-js gives them, cut down to what HoldMQ uses. So the real network hands
+// over grpc-js's own objects, with nothing in between, and a simulated one runs all the code above them.
+
+/** Carries gRPC calls. `Channel` and `startRpcServer` are its only users. */
+export interface Network {
+  /** Returns at once. Calls wait for the connection, and fail if it does. */
+  dial(address: string, security: ClientSecurity): Connection;
+  listen(options: ListenOptions, environment: Environment): Promise<Port>;
+}
+
+export type Method<Request, Response> = MethodDefinition<Request, never, unknown, Response>;
+
+export interface Connection {
+  isReady(): boolean;
+  call<Request, Response>(
+    method: Method<Request, Response>,
+    request: Request,
+    headers: Metadata,
+    timeoutMs: number,
+    onAnswer: (failure: StatusObject | null, response?: Response) => void,
+  ): void;
+  open<Request, Response>(method: Method<Request, Response>, headers: Metadata): RawClientStream<Request, Response>;
+  /** Calls that have begun go on. Those that wait for the connection fail. */
+  close(): void;
+}
+
+export interface RawStream<Sent> {
+  /** `onWritten` is called once the peer has room for the frame. */
+  write(frame: Sent, onWritten: () => void): unknown;
+  end(): unknown;
+  pause(): unknown;
+  resume(): unknown;
+}
+
+/** It ends with `error` if it failed, then `status`, then `end` once all its frames have been taken. */
+export interface RawClientStream<Request, Response> extends RawStream<Request> {
+  on(event: 'data', listener: (frame: Response) => void): unknown;
+  on(event: 'error', listener: (failure: Error & StatusObject) => void): unknown;
+  on(event: 'status' | 'end', listener: () => void): unknown;
+  cancel(): void;
+}
+
+/** It emits `cancelled` when the call is over, even if it ended well. */
+export interface RawServerCall {
+  /** Undefined for a two-way stream. */
+  readonly request?: unknown;
+  readonly metadata: Metadata;
+  readonly cancelled: boolean;
+  /** In Unix milliseconds; Infinity if there is none. */
+  getDeadline(): Date | number;
+  getPeer(): string;
+  once(event: 'cancelled', listener: () => void): unknown;
+}
+
+export interface RawServerStream<Request, Response> extends RawServerCall, RawStream<Response> {
+  on(event: 'data', listener: (frame: Request) => void): unknown;
+  /** `end` says that the caller has no more to send. */
+  on(event: 'end' | 'cancelled', listener: () => void): unknown;
+  /** Ends the stream with this status, after the frames already written. */
+  emit(event: 'error', status: StatusObject): unknown;
+}
+
+export type RawHandler =
+  | ((call: RawServerCall, reply: (failure: StatusObject | null, response?: unknown) => void) => void)
+  | ((stream: RawServerStream<unknown, unknown>) => void);
+
+export interface ListenOptions extends Pick<PortOptions, 'listen' | 'security' | 'optionalTls'> {
+  readonly services: readonly {
+    readonly definition: ServiceDefinition;
+    readonly handlers: Readonly<Record<string, RawHandler>>;
+  }[];
+  /** For the services that the network adds by itself: health and reflection. */
+  readonly authenticate: Authenticate;
+}
