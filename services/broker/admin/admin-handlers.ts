@@ -3,9 +3,12 @@ import type {
   BrokerAdminServiceDefinition,
   DescribeBrokerResponseInput,
   ListTransactionsResponseInput,
+  PreviewResetRequest,
+  PreviewResetResponseInput,
 } from '../../protocol/generated/wire';
 import { unary, type Handlers } from '../../runtime/rpc/handlers';
 import type { Caller } from '../../runtime/security/caller';
+import type { BrokerContext } from '../broker-context';
 import type { BrokerParts } from '../broker-parts';
 import { progressOf } from '../groups/progress';
 import { findMessages } from './find-messages';
@@ -27,9 +30,14 @@ export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDe
       return { queues: await progressOf(group, context, leases), deadLetters: store.deadLetters.count(group.id) };
     }),
 
-    FindMessages: unary(async (request, { caller }) => {
+    PreviewReset: unary((request, { caller }) => {
+      caller.require('any', 'group', request.group);
+      return previewReset(request, context);
+    }),
+
+    FindMessages: unary((request, { caller }) => {
       caller.require('consume', 'topic', request.topic);
-      return { messages: await findMessages(request, caller, parts) };
+      return findMessages(request, caller, parts);
     }),
 
     DeadLetterMessage: unary(async (request, { caller }) => {
@@ -48,7 +56,7 @@ export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDe
       }
       const step = await store.deadLetters.resolve(group.id, request);
       await store.synced();
-      return step;
+      return { ...step, unsubscribed: [...step.unsubscribed].map(([topic, count]) => ({ topic, count })) };
     }),
 
     ListTransactions: unary(({ topic }, { caller }) => {
@@ -72,8 +80,7 @@ async function describeBroker(caller: Caller, parts: BrokerParts): Promise<Descr
   if (closed) await store.synced();
   const { drained, problems, ...figures } = store.describe();
   const topics = store.specs.topics().filter((topic) => caller.may('any', 'topic', topic.name));
-  // The other problems name topics and groups that the caller may have no right on.
-  const shown = problems.filter(({ code }) => code === 'DISK_FULL' || caller.hasClusterRight('admin'));
+  const overdue = overdueTransactions(parts.context);
   return {
     ...figures,
     name,
@@ -87,10 +94,64 @@ async function describeBroker(caller: Caller, parts: BrokerParts): Promise<Descr
         stored: catalog.queues(topic).reduce((sum, { minOffset, maxOffset }) => sum + maxOffset - minOffset, 0),
         messagesIn: messages,
         messagesOut: [...readers.values()].reduce((sum, reader) => sum + reader.messages, 0),
+        ...overdue.get(topic.id),
+        hasTransactionChecker: parts.transactionChecks.isWatched(topic.name),
       };
     }),
-    problems: shown.map(({ code, problem, remedy }) => ({ code, problem, remedy })),
+    problems: problemsFor(caller, problems).map(({ code, problem, remedy }) => ({ code, problem, remedy })),
   };
+}
+
+/** Most problems name topics and groups. A caller who may not see those is told only that something is wrong. */
+function problemsFor(caller: Caller, problems: HoldMQError[]): HoldMQError[] {
+  if (caller.hasClusterRight('admin')) return problems;
+  const shown = problems.filter(({ code }) => code === 'DISK_FULL');
+  // Data that a group holds shows in that group's progress.
+  if (problems.every(({ code }) => code === 'DISK_FULL' || code === 'RETENTION_HELD')) return shown;
+  const problem = 'It has a problem that only an administrator of the cluster may see.';
+  return [...shown, new HoldMQError('PERMISSION_DENIED', problem, 'Ask one to run: holdmq doctor')];
+}
+
+interface Overdue {
+  overdueTransactions: number;
+  oldestOverdueAgeMs: number;
+}
+
+/** By topic id. */
+function overdueTransactions({ store, clock }: BrokerContext): Map<string, Overdue> {
+  const nowMs = clock.nowMs();
+  const byTopic = new Map<string, Overdue>();
+  for (const { topicId, preparedAtMs, checkAtMs } of store.transactions.open()) {
+    if (checkAtMs > nowMs) continue;
+    const overdue = byTopic.get(topicId) ?? { overdueTransactions: 0, oldestOverdueAgeMs: 0 };
+    overdue.overdueTransactions++;
+    overdue.oldestOverdueAgeMs = Math.max(overdue.oldestOverdueAgeMs, nowMs - preparedAtMs);
+    byTopic.set(topicId, overdue);
+  }
+  return byTopic;
+}
+
+async function previewReset(request: PreviewResetRequest, context: BrokerContext): Promise<PreviewResetResponseInput> {
+  const { catalog, filters, store } = context;
+  const { group, topic, subscription } = await catalog.patiently(() => {
+    catalog.group(request.group, request.minVersion);
+    return catalog.subscribed(request.group, request.topic);
+  });
+  const { tags, matchesAll } = filters.compile(subscription.filter);
+  // An SQL filter can be tried only on the messages themselves, which are not read here.
+  const isSql = !matchesAll && !tags;
+  const { cursors, skippedRetries } = await store.groups.previewReset(group.id, topic.id, { ...request, tags });
+  const queues = cursors.map(({ cursor, fromOffset, toOffset, replayed, skipped }) => ({
+    queueId: cursor.queueId,
+    instance: cursor.instance,
+    fromOffset,
+    toOffset,
+    replayed: replayed.count,
+    replayedIsUpperBound: replayed.isUpperBound || (isSql && replayed.count > 0),
+    skipped: skipped.count,
+    skippedIsUpperBound: skipped.isUpperBound || (isSql && skipped.count > 0),
+  }));
+  return { queues, skippedRetries };
 }
 
 function listTransactions(topicName: string, caller: Caller, parts: BrokerParts): ListTransactionsResponseInput {

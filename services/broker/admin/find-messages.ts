@@ -1,6 +1,8 @@
 import { HoldMQError } from '../../protocol/errors';
 import type {
+  DeliveryState,
   FindMessagesRequest,
+  FindMessagesResponseInput,
   FoundMessageInput,
   GroupDeliveryInput,
   GroupSpec,
@@ -13,11 +15,25 @@ import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Caller } from '../../runtime/security/caller';
 import type { BrokerParts } from '../broker-parts';
 import { overLimit } from '../refusals';
+import { MAX_FOUND_BYTES } from '../store/lookup';
+import type { UnhandledReason } from '../store/state/unhandled';
 import type { Cursor } from '../store/store';
 
 const DEFAULT_MAX_MESSAGES = 32;
-/** Older matches are left out beyond this, though one always goes. */
-const MAX_BYTES = 3 * MIB;
+/**
+ * Older matches are left out beyond this, though one always goes. It is below what the store gathers, so a search
+ * that the store ends early always has more than fits here, and is reported as truncated.
+ */
+const MAX_BYTES = Math.min(3 * MIB, MAX_FOUND_BYTES);
+
+/** For an acknowledged message that is no retry and no dead letter. Among broadcast instances, the first that applies. */
+const SETTLED_STATES: readonly [UnhandledReason | undefined, DeliveryState][] = [
+  ['dead-lettered', 'DELIVERY_STATE_PURGED'],
+  ['unknown', 'DELIVERY_STATE_UNKNOWN'],
+  ['skipped', 'DELIVERY_STATE_SKIPPED'],
+  [undefined, 'DELIVERY_STATE_ACKNOWLEDGED'],
+  ['before-start', 'DELIVERY_STATE_BEFORE_START'],
+];
 
 type Fate = Omit<GroupDeliveryInput, 'group'>;
 
@@ -33,7 +49,7 @@ export async function findMessages(
   { topic: topicName, messageId, key, maxMessages }: FindMessagesRequest,
   caller: Caller,
   parts: BrokerParts,
-): Promise<FoundMessageInput[]> {
+): Promise<FindMessagesResponseInput> {
   const { catalog, store } = parts.context;
   if ((messageId === '') === (key === '')) {
     throw new HoldMQError('INVALID_ARGUMENT', 'A search is by message id or by key.', 'Give exactly one of them.');
@@ -49,7 +65,9 @@ export async function findMessages(
 
   const answers: FoundMessageInput[] = [];
   let sizeBytes = 0;
-  for (const found of await store.find(topic.id, key ? { key } : { messageId }, maxMessages || DEFAULT_MAX_MESSAGES)) {
+  const limit = maxMessages || DEFAULT_MAX_MESSAGES;
+  const matches = await store.find(topic.id, key ? { key } : { messageId }, limit + 1);
+  for (const found of matches.slice(0, limit)) {
     const message = decodeMessage(found.message);
     const groups: GroupDeliveryInput[] = [];
     for (const group of readers) {
@@ -59,7 +77,7 @@ export async function findMessages(
     if (answers.length > 0 && sizeBytes > MAX_BYTES) break;
     answers.push({ ...found, groups });
   }
-  return answers;
+  return { messages: answers, truncated: answers.length < matches.length };
 }
 
 async function fateIn(group: GroupSpec, message: Message, place: Place, parts: BrokerParts): Promise<Fate> {
@@ -71,14 +89,20 @@ async function fateIn(group: GroupSpec, message: Message, place: Place, parts: B
   const wanted = filters.compile(filter).matches(message);
   const untouched: Fate = { state: wanted ? 'DELIVERY_STATE_WAITING' : 'DELIVERY_STATE_FILTERED_OUT' };
   const cursors = cursorsOn(queueId);
-  if (offset === undefined || cursors.length === 0) return untouched;
+  if (offset === undefined) return untouched;
+  // A broadcast instance without a name leaves no record of what it read.
+  if (cursors.length === 0) return wanted ? { state: 'DELIVERY_STATE_UNKNOWN' } : untouched;
 
   // Of a broadcast group's instances, one that is not done with the message speaks for the group.
   const open = cursors.find((cursor) => !cursor.isAcked(offset));
   if (open) return unsettledFate(open, offset, parts) ?? untouched;
 
-  const later = await store.groups.fate(group.id, topic.id, message.messageId);
-  if (!later) return wanted ? { state: 'DELIVERY_STATE_ACKNOWLEDGED' } : untouched;
+  const later = await store.groups.fate(group.id, topic.id, message.messageId, { queueId, offset });
+  if (!later) {
+    const reasons = cursors.map((cursor) => cursor.unhandled.reasonAt(offset));
+    const [reason, state] = SETTLED_STATES.find(([candidate]) => reasons.includes(candidate))!;
+    return wanted || reason === 'dead-lettered' ? { state } : untouched;
+  }
   const { attempts, lastError } = later.failure;
   if (later.state === 'dead') return { state: 'DELIVERY_STATE_DEAD', attempts, lastError };
   const [retries] = cursorsOn(RETRY_QUEUE_ID);

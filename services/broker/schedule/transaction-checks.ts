@@ -25,6 +25,10 @@ export class TransactionChecks {
     return this.#asked.get(transaction)?.checks ?? 0;
   }
 
+  isWatched(topic: string): boolean {
+    return this.#watchers.has(topic);
+  }
+
   /** The topic need not exist yet. */
   add(topic: string, watcher: Watcher): void {
     this.#watchers.set(topic, (this.#watchers.get(topic) ?? new Set()).add(watcher));

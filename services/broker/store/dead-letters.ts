@@ -7,8 +7,8 @@ import { deadLetterTopicId, retryTopicId, type Queue } from './state/queue';
 
 const STEP_ROWS = 256;
 const STEP_BYTES = 4 * MIB;
-/** One call ends after resolving about this many. */
-const MAX_RESOLVED = 4096;
+/** One call ends after going through about this many. */
+const MAX_EXAMINED = 4096;
 
 export interface Resolution {
   /** Deliver them again, from attempt 1, or else discard them. */
@@ -17,12 +17,33 @@ export interface Resolution {
   readonly messageIds: readonly string[];
   /** Only those below this offset. 0 means the queue's end. */
   readonly beforeOffset: number;
+  /** Where an earlier step stopped. */
+  readonly fromOffset?: number;
 }
 
-export interface Resolved {
-  readonly resolved: number;
+interface Tally {
+  resolved: number;
+  /** How many could not be redriven because their stored entries are damaged. */
+  damaged: number;
+  /** How many could not be redriven because the group no longer reads their topic, by the topic's name. */
+  readonly unsubscribed: Map<string, number>;
+  /** The ids that were asked for and name no dead letter. */
+  readonly missingIds: string[];
+}
+
+export interface ResolutionStep extends Readonly<Tally> {
   readonly more: boolean;
   readonly beforeOffset: number;
+  readonly nextOffset: number;
+}
+
+/** One call's work on one group's dead letters. */
+interface Job {
+  readonly groupId: string;
+  readonly queue: Queue;
+  readonly redrive: boolean;
+  readonly beforeOffset: number;
+  readonly tally: Tally;
 }
 
 export class DeadLetters {
@@ -32,60 +53,86 @@ export class DeadLetters {
     return this.core.state.topics.get(deadLetterTopicId(groupId))?.get(0)?.pending?.size ?? 0;
   }
 
-  /** One bounded step. A dead letter from a topic that the group no longer reads cannot be redriven, and stays. */
-  async resolve(groupId: string, { redrive, messageIds, beforeOffset: bound }: Resolution): Promise<Resolved> {
+  /** One bounded step. A dead letter that cannot be redriven stays, and the result says why. */
+  async resolve(groupId: string, resolution: Resolution): Promise<ResolutionStep> {
+    const { redrive, messageIds, fromOffset = 0 } = resolution;
     const queue = this.core.state.queue(deadLetterTopicId(groupId), 0);
-    const beforeOffset = Math.min(bound || Infinity, queue.maxOffset);
-    const wants = (_: Queue, offset: number): boolean => offset < beforeOffset && queue.pending!.has(offset);
-    let resolved = 0;
-    for (const messageId of new Set(messageIds)) {
-      const hits = await lookUp(this.core, { topicId: queue.topicId, search: { messageId }, limit: STEP_ROWS, wants });
-      resolved += this.#settle(groupId, queue, redrive ? hits : [], redrive ? [] : hits.map(({ row }) => row.offset));
-    }
-    let from = messageIds.length > 0 ? Infinity : queue.pending!.next(0);
-    while (from < beforeOffset && resolved < MAX_RESOLVED) {
-      const { toRedrive, toDiscard, next } = await this.#step(queue, from, beforeOffset, redrive);
-      resolved += this.#settle(groupId, queue, toRedrive, toDiscard);
+    const beforeOffset = Math.min(resolution.beforeOffset || Infinity, queue.maxOffset);
+    const tally: Tally = { resolved: 0, damaged: 0, unsubscribed: new Map(), missingIds: [] };
+    const job = { groupId, queue, redrive, beforeOffset, tally };
+    for (const messageId of new Set(messageIds)) await this.#resolveId(job, messageId);
+    let from = messageIds.length > 0 ? Infinity : queue.pending!.next(fromOffset);
+    for (let examined = 0; from < beforeOffset && examined < MAX_EXAMINED;) {
+      const next = await this.#resolveFrom(job, from);
+      examined += next - from;
       from = queue.pending!.next(next);
     }
-    return { resolved, more: from < beforeOffset, beforeOffset };
+    return { ...tally, more: from < beforeOffset, beforeOffset, nextOffset: Math.min(from, beforeOffset) };
   }
 
-  /** Those that are damaged or gone can only be discarded. */
-  #step(
-    queue: Queue,
-    from: number,
-    before: number,
-    redrive: boolean,
-  ): Promise<{ toRedrive: Loaded[]; toDiscard: number[]; next: number }> {
+  /** Many dead letters can have one id, and a search returns only so many at a time. */
+  async #resolveId(job: Job, messageId: string): Promise<void> {
+    const { queue, beforeOffset } = job;
+    const seen = new Set<number>();
+    const wants = (_: Queue, offset: number): boolean =>
+      offset < beforeOffset && queue.pending!.has(offset) && !seen.has(offset);
+    for (;;) {
+      const hits = await lookUp(this.core, { topicId: queue.topicId, search: { messageId }, limit: STEP_ROWS, wants });
+      if (hits.length === 0) break;
+      const offsets = hits.map(({ row }) => row.offset);
+      for (const offset of offsets) seen.add(offset);
+      if (job.redrive) this.#redrive(job, hits);
+      else this.#purge(job, offsets);
+    }
+    if (seen.size === 0) job.tally.missingIds.push(messageId);
+  }
+
+  /** Resolves some of those from an offset on, and returns the offset to go on from. */
+  async #resolveFrom(job: Job, from: number): Promise<number> {
     const { segments, entries } = this.core;
-    return segments.reading(async () => {
-      const found = redrive ? await entries.rows(queue, from, STEP_ROWS) : [];
-      const rows = rowsWithin(
-        found.filter(({ offset }) => offset < Math.min(before, from + STEP_ROWS)),
-        STEP_BYTES,
-      );
-      const next = rows.length > 0 ? rows.at(-1)!.offset + 1 : Math.min(before, from + STEP_ROWS);
-      const loaded = await entries.load(rows.filter(({ offset }) => queue.pending!.has(offset)));
-      const toRedrive = loaded.filter((entry) => entry !== undefined);
-      const readable = new Set(toRedrive.map(({ row }) => row.offset));
-      const offsets = Array.from({ length: next - from }, (_, index) => from + index);
-      return { toRedrive, toDiscard: offsets.filter((offset) => !readable.has(offset)), next };
+    const { queue } = job;
+    const end = Math.min(job.beforeOffset, from + STEP_ROWS);
+    if (!job.redrive) {
+      const offsets = Array.from({ length: end - from }, (_, index) => from + index);
+      this.#purge(job, offsets);
+      return end;
+    }
+    const { loaded, next } = await segments.reading(async () => {
+      const found = (await entries.rows(queue, from, STEP_ROWS)).filter(({ offset }) => offset < end);
+      const rows = rowsWithin(found, STEP_BYTES);
+      const pending = rows.filter(({ offset }) => queue.pending!.has(offset));
+      return { loaded: await entries.load(pending), next: rows.length > 0 ? rows.at(-1)!.offset + 1 : end };
     });
+    const readable = loaded.filter((entry) => entry !== undefined).filter(({ row }) => queue.pending!.has(row.offset));
+    job.tally.damaged += queue.pending!.countBetween(from, next) - readable.length;
+    this.#redrive(job, readable);
+    return next;
   }
 
-  #settle(groupId: string, queue: Queue, toRedrive: readonly Loaded[], toDiscard: readonly number[]): number {
+  #purge({ queue, tally }: Job, offsets: readonly number[]): void {
+    const { journal } = this.core;
+    const pending = offsets.filter((offset) => queue.pending!.has(offset));
+    journal.write(journal.change().settle(queue, pending), 'bookkeeping');
+    tally.resolved += pending.length;
+  }
+
+  #redrive({ groupId, queue, tally }: Job, letters: readonly Loaded[]): void {
     const { state, journal } = this.core;
     const change = journal.change();
-    const settled = toDiscard.filter((offset) => queue.pending!.has(offset));
-    for (const loaded of toRedrive) {
-      const { topicId = '', failure } = loaded.envelope ?? {};
-      if (!failure || !queue.pending!.has(loaded.row.offset) || !state.subscription(groupId, topicId)) continue;
+    const redriven: number[] = [];
+    for (const letter of letters) {
+      const { topicId = '', failure } = letter.envelope ?? {};
+      if (!failure || !queue.pending!.has(letter.row.offset)) continue;
+      if (!state.subscription(groupId, topicId)) {
+        tally.unsubscribed.set(failure.topic, 1 + (tally.unsubscribed.get(failure.topic) ?? 0));
+        continue;
+      }
       const retries = state.queue(retryTopicId(groupId, topicId), RETRY_QUEUE_ID);
-      change.append(retries, [entryOf(loaded, { failure: { ...failure, attempts: 0 } })]);
-      settled.push(loaded.row.offset);
+      change.append(retries, [entryOf(letter, { failure: { ...failure, attempts: 0 } })]);
+      change.add({ op: 'unhandled', cursor: [groupId, topicId, failure.queueId, ''], offset: failure.offset });
+      redriven.push(letter.row.offset);
     }
-    journal.write(change.settle(queue, settled), change.entries.length > 0 ? 'move' : 'bookkeeping');
-    return settled.length;
+    journal.write(change.settle(queue, redriven), 'move');
+    tally.resolved += redriven.length;
   }
 }

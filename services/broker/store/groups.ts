@@ -7,8 +7,9 @@ import type { Core } from './core';
 import { entryOf, type Loaded } from './entries';
 import { measureLag, type Lag } from './lag';
 import { lookUpId } from './lookup';
+import { previewReset, type ResetPreview, type ResetToPreview } from './reset-preview';
 import type { Cursor, CursorRef, InPlaceFailure, Lease } from './state/cursor';
-import { deadLetterTopicId, retryTopicId, TIMERS } from './state/queue';
+import { deadLetterTopicId, retryTopicId, TIMERS, type Queue } from './state/queue';
 
 const MAX_RANGES = 100_000;
 
@@ -136,6 +137,8 @@ export class Groups {
       const failure = this.#failure(cursor, loaded, last.attempts, last.lastError);
       const deadLetters = this.core.state.queue(deadLetterTopicId(cursor.groupId), 0);
       change.append(deadLetters, [entryOf(loaded, { topicId: cursor.topicId, failure })]);
+      const origin = [cursor.groupId, cursor.topicId, failure.queueId, cursor.instance] as const;
+      change.add({ op: 'unhandled', cursor: origin, offset: failure.offset, reason: 'dead-lettered' });
     });
   }
 
@@ -144,21 +147,34 @@ export class Groups {
     return this.core.segments.reading(() => measureLag(this.core, cursor, tags));
   }
 
-  /** Undefined if the message is neither among the group's retries nor among its dead letters. */
-  async fate(groupId: string, topicId: string, messageId: string): Promise<Fate | undefined> {
+  previewReset(groupId: string, topicId: string, reset: ResetToPreview): Promise<ResetPreview> {
+    const cursors = this.cursorsOf(groupId).filter((cursor) => cursor.topicId === topicId);
+    return previewReset(this.core, cursors, reset);
+  }
+
+  /**
+   * Undefined if the message is neither among the group's retries nor among its dead letters. `place` tells it from
+   * other messages with its id.
+   */
+  async fate(
+    groupId: string,
+    topicId: string,
+    messageId: string,
+    place?: { readonly queueId: number; readonly offset: number },
+  ): Promise<Fate | undefined> {
+    const isFromPlace = ({ envelope }: Loaded): boolean =>
+      !place || (envelope?.failure?.queueId === place.queueId && envelope.failure.offset === place.offset);
     const retries = this.cursor({ groupId, topicId, queueId: RETRY_QUEUE_ID, instance: '' });
-    const retry = await lookUpId(this.core, retryTopicId(groupId, topicId), messageId, (queue, offset) =>
-      queue.pending ? queue.pending.has(offset) : retries?.isAcked(offset) === false,
-    );
+    const isOpen = (queue: Queue, offset: number): boolean =>
+      queue.pending ? queue.pending.has(offset) : retries?.isAcked(offset) === false;
+    const retry = await lookUpId(this.core, retryTopicId(groupId, topicId), messageId, isOpen, isFromPlace);
     if (retry?.envelope?.failure) {
       const due = retry.queue.queueId === RETRY_QUEUE_ID ? { retryOffset: retry.row.offset } : {};
       return { state: 'retrying', failure: retry.envelope.failure, ...due };
     }
-    const dead = await lookUpId(this.core, deadLetterTopicId(groupId), messageId, (queue, offset) =>
-      queue.pending!.has(offset),
-    );
-    const { failure, topicId: origin } = dead?.envelope ?? {};
-    return failure && origin === topicId ? { state: 'dead', failure } : undefined;
+    const isFromTopic = (entry: Loaded): boolean => entry.envelope?.topicId === topicId && isFromPlace(entry);
+    const dead = await lookUpId(this.core, deadLetterTopicId(groupId), messageId, isOpen, isFromTopic);
+    return dead?.envelope?.failure ? { state: 'dead', failure: dead.envelope.failure } : undefined;
   }
 
   /** A message that is damaged or gone is only acknowledged. */

@@ -9,8 +9,8 @@ import type { Segment } from './log/segments';
 import type { Queue } from './state/queue';
 
 const STEP_ROWS = 1024;
-/** A search ends early once it has found this much, so that its answer fits in a reply. */
-const MAX_FOUND_BYTES = 8 * MIB;
+/** A search ends early once it has found this much, which bounds its memory. */
+export const MAX_FOUND_BYTES = 8 * MIB;
 
 export type Search = { readonly messageId: string } | { readonly key: string };
 
@@ -24,6 +24,8 @@ export interface LookupRequest {
   readonly limit: number;
   /** Decides before the entry is read. */
   readonly wants: (queue: Queue, offset: number) => boolean;
+  /** Decides once it has been read. */
+  readonly accepts?: (entry: Loaded) => boolean;
 }
 
 const matches = (search: Search, { messageId, keys, orderKey }: Message): boolean =>
@@ -38,7 +40,7 @@ async function* rowsWithHash({ segments }: Core, segment: Segment, hash: number)
 }
 
 /** A topic's entries with an id or a key, the newest first. It looks in waiting queues too. */
-export function lookUp(core: Core, { topicId, search, limit, wants }: LookupRequest): Promise<Hit[]> {
+export function lookUp(core: Core, { topicId, search, limit, wants, accepts }: LookupRequest): Promise<Hit[]> {
   const { state, segments, entries } = core;
   const hash = 'key' in search ? hashOfKey(search.key) : hashOfId(search.messageId);
   const queues = [...(state.topics.get(topicId)?.values() ?? [])];
@@ -54,7 +56,7 @@ export function lookUp(core: Core, { topicId, search, limit, wants }: LookupRequ
         const place = `${row.queue}/${row.offset}`;
         if (queue?.topicId !== topicId || hits.has(place) || !wants(queue, row.offset)) continue;
         const [loaded] = await entries.load([row]);
-        if (!loaded || !matches(search, decodeMessage(loaded.bytes))) continue;
+        if (!loaded || !matches(search, decodeMessage(loaded.bytes)) || accepts?.(loaded) === false) continue;
         hits.set(place, { ...loaded, queue });
         foundBytes += row.length;
         if (isDone()) break;
@@ -70,6 +72,7 @@ export async function lookUpId(
   topicId: string,
   messageId: string,
   wants: LookupRequest['wants'],
+  accepts?: LookupRequest['accepts'],
 ): Promise<Hit | undefined> {
-  return (await lookUp(core, { topicId, search: { messageId }, limit: 1, wants }))[0];
+  return (await lookUp(core, { topicId, search: { messageId }, limit: 1, wants, accepts }))[0];
 }

@@ -21,11 +21,11 @@ function startOf(
   }
   const former = state.subscription(groupId, topicId);
   const filled = Array.from(offsets, (offset) => offset ?? 0);
-  if (former && !mark?.dropsRetries) {
-    return { groupId, topicId, generation, offsets: filled, retryOffset: former.start.retryOffset, keepsRetries: true };
-  }
-  const retryOffset = state.topics.get(retryTopicId(groupId, topicId))?.get(RETRY_QUEUE_ID)?.next ?? 0;
-  return { groupId, topicId, generation, offsets: filled, retryOffset };
+  const retryEnd = state.topics.get(retryTopicId(groupId, topicId))?.get(RETRY_QUEUE_ID)?.next ?? 0;
+  const position = { groupId, topicId, generation, offsets: filled };
+  if (!former) return { ...position, retryOffset: retryEnd };
+  const reset = { ...position, retryOffset: former.start.retryOffset, keepsRetries: true };
+  return mark?.dropsRetries ? { ...reset, skipsBacklog: true, retryEnd } : reset;
 }
 
 /** The live groups as they will be once `newer` is stored. */

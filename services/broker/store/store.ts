@@ -1,5 +1,6 @@
 import type { HoldMQError } from '../../protocol/errors';
 import type { Failure, Specs } from '../../protocol/generated/wire';
+import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Timer } from '../../runtime/clock';
 import type { Environment } from '../../runtime/environment';
 import { isResend, storeBatch, type BatchToStore, type StoredBatch } from './batches';
@@ -17,6 +18,7 @@ import { lookUp, type Search } from './lookup';
 import { QueueRead, type ReadRequest, type ReadResult } from './queue-read';
 import type { Dropped } from './retention/eviction';
 import { Retention } from './retention/retention';
+import { RetrySkipper } from './retry-skipper';
 import { Schedule } from './schedule';
 import { storeSpecs } from './spec-changes';
 import type { Damage } from './state/operations';
@@ -81,6 +83,7 @@ export class Store {
   readonly transactions: Transactions;
   readonly #core: Core;
   readonly #retention: Retention;
+  readonly #retrySkipper: RetrySkipper;
   readonly #housekeeping: Housekeeping;
   readonly #metrics: StoreMetrics;
   #ticker: Timer | undefined;
@@ -111,6 +114,7 @@ export class Store {
     this.schedule = new Schedule(core);
     this.transactions = new Transactions(core);
     this.#retention = new Retention(core, space, (dropped) => this.#reportDropped(dropped));
+    this.#retrySkipper = new RetrySkipper(core);
     this.#housekeeping = new Housekeeping(core, space);
     this.#metrics = new StoreMetrics(options.brokerName, () => ({
       ...this.describe(),
@@ -164,6 +168,7 @@ export class Store {
   /** Keeps the specs that are newer, and carries out their deletions and resets. */
   applySpecs(specs: Specs): void {
     storeSpecs(this.#core, this.options.brokerName, specs);
+    void this.#retrySkipper.run();
   }
 
   /** The same object for as long as the topic exists. */
@@ -187,7 +192,12 @@ export class Store {
 
   /** Scans a bounded amount, so it may return nothing before the queue's end. */
   read(queue: Queue, request: ReadRequest): Promise<ReadResult> {
-    return this.#core.segments.reading(() => new QueueRead(this.#core.entries, queue, request).run());
+    const { state, segments, entries } = this.#core;
+    const read = (): Promise<ReadResult> => segments.reading(() => new QueueRead(entries, queue, request).run());
+    const { cursor } = request;
+    const awaitsSkip =
+      cursor?.queueId === RETRY_QUEUE_ID && state.subscription(cursor.groupId, cursor.topicId)?.skippingRetries;
+    return awaitsSkip ? this.#retrySkipper.run().then(read) : read();
   }
 
   /** The first offset stored at or after a moment, or the queue's end. */
@@ -248,7 +258,7 @@ export class Store {
     const { journal, clock } = this.#core;
     // A first failure frees the ballast.
     if (!journal.roll() && !journal.roll()) throw space.refusal();
-    journal.note({ op: 'run', id: this.runId, number: state.runNumber + 1 });
+    journal.note({ op: 'run', id: this.runId, number: state.runNumber + 1, recordsUnhandled: true });
     await journal.synced();
     await recovery.removeLeftovers();
     await this.#housekeeping.run();
@@ -264,6 +274,7 @@ export class Store {
     void this.#housekeeping.run();
     // The alarm does not follow a clock that jumps, and is not set again after a refused write.
     void this.schedule.deliverDue();
+    void this.#retrySkipper.run();
     this.#retention.runIfDue();
   }
 
@@ -296,7 +307,12 @@ export class Store {
     this.#ticker?.cancel();
     this.#metrics.stop();
     journal.refuseWrites();
-    await Promise.all([this.schedule.stop(), this.#retention.stop(), segments.readersDone()]);
+    await Promise.all([
+      this.schedule.stop(),
+      this.#retrySkipper.stop(),
+      this.#retention.stop(),
+      segments.readersDone(),
+    ]);
     await this.#housekeeping.run();
     await this.#housekeeping.stop();
     await journal.log.close();

@@ -87,9 +87,13 @@ export class DeadLetterAdmin {
     if (messageIds?.length === 0) return { resolved, unreachable: [] };
     const request = { group, redrive, messageIds: [messageIds ?? []].flat() };
     const { unreachable } = await this.link.askBrokers(async (broker) => {
-      for (let step = { more: true, beforeOffset: 0, resolved: 0 }; step.more;) {
-        const { beforeOffset } = step;
-        step = await this.link.broker(broker, BROKER_ADMIN_SERVICE.ResolveDeadLetters, { ...request, beforeOffset });
+      for (let step = { more: true, beforeOffset: 0, nextOffset: 0, resolved: 0 }; step.more;) {
+        const { beforeOffset, nextOffset: fromOffset } = step;
+        step = await this.link.broker(broker, BROKER_ADMIN_SERVICE.ResolveDeadLetters, {
+          ...request,
+          beforeOffset,
+          fromOffset,
+        });
         resolved += step.resolved;
         onProgress?.(resolved);
       }

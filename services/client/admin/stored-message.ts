@@ -4,7 +4,18 @@ import type { FoundMessage, GroupDelivery } from '../../protocol/generated/wire'
 import type { Message } from '../../protocol/message';
 import { decodeMessage } from '../../protocol/message-codec';
 
-export type DeliveryState = 'waiting' | 'in-flight' | 'retrying' | 'acknowledged' | 'dead' | 'filtered-out';
+/** Only `acknowledged` means that a consumer finished the message. docs/cli.md explains each state. */
+export type DeliveryState =
+  | 'waiting'
+  | 'in-flight'
+  | 'retrying'
+  | 'acknowledged'
+  | 'dead'
+  | 'filtered-out'
+  | 'before-start'
+  | 'skipped'
+  | 'purged'
+  | 'unknown';
 
 /** A message's fate in one group. */
 export interface Delivery {

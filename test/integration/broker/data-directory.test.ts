@@ -52,6 +52,7 @@ test.each(['with', 'without'])(
       ]);
       expect([cursor(queueId).lease?.token, cursor(queueId).failures.get(1)?.attempts]).toEqual([`token-${round}`, 2]);
       expect([cursor(queueId, 'caches', 'pod').floor, store.isResend('orders', round, 1)]).toEqual([3, true]);
+      expect(cursor(queueId).unhandled.reasonAt(0)).toBe('unknown');
       expect(await store.groups.fate('billing', 'orders', `dead-${round}`)).toMatchObject({
         failure: { attempts: 17, lastError: 'hopeless' },
       });

@@ -147,7 +147,7 @@ describe('group', () => {
     await stateIs('retrying');
     expect(await refusal('group', 'reset', group, '--to', 'latest')).toMatch(/skip 0, .* wait for a retry/);
     await mq.holdmq('group', 'reset', group, '--to', 'latest', '--force');
-    await stateIs('acknowledged');
+    await stateIs('skipped');
   });
 
   test('update, unsubscribe and delete', async () => {

@@ -5,6 +5,7 @@ import type { Damage, Transaction } from './operations';
 import type { Queue } from './queue';
 import type { State } from './state';
 import type { Start } from './subscription';
+import type { UnhandledRange } from './unhandled';
 
 interface SavedQueue {
   readonly queueId: number;
@@ -18,6 +19,8 @@ interface SavedCursor {
   readonly queueId: number;
   readonly instance: string;
   readonly acked: readonly number[];
+  readonly generation?: number;
+  readonly unhandled?: readonly UnhandledRange[];
   readonly lease?: Lease | undefined;
   readonly leftAtMs?: number | undefined;
   readonly failures?: readonly [number, InPlaceFailure][] | undefined;
@@ -32,11 +35,16 @@ export interface Checkpoint {
   readonly lastQueueNumber: number;
   readonly lastEpoch: number;
   readonly topics: readonly { readonly topicId: string; readonly queues: readonly SavedQueue[] }[];
-  readonly subscriptions: readonly { readonly start: Start; readonly cursors: readonly SavedCursor[] }[];
+  readonly subscriptions: readonly {
+    readonly start: Start;
+    readonly skippingRetries?: boolean;
+    readonly cursors: readonly SavedCursor[];
+  }[];
   readonly series: readonly (readonly [series: string, sequence: number, atMs: number])[];
   readonly transactions: readonly Transaction[];
   readonly damage: readonly (Damage & { accepted: boolean })[];
   readonly hasUnknownLoss: boolean;
+  readonly recordsUnhandled?: boolean;
 }
 
 const saveQueue = ({ queueId, number, next, runStarts, pending }: Queue): SavedQueue => ({
@@ -47,10 +55,22 @@ const saveQueue = ({ queueId, number, next, runStarts, pending }: Queue): SavedQ
   pending: pending?.save(),
 });
 
-const saveCursor = ({ queueId, instance, acked, lease, leftAtMs, failures }: Cursor): SavedCursor => ({
+const saveCursor = ({
+  queue,
   queueId,
   instance,
+  generation,
+  acked,
+  unhandled,
+  lease,
+  leftAtMs,
+  failures,
+}: Cursor): SavedCursor => ({
+  queueId,
+  instance,
+  generation,
   acked: acked.toPairs(),
+  unhandled: unhandled.after(queue.minOffset),
   lease,
   leftAtMs,
   failures: failures.size > 0 ? [...failures] : undefined,
@@ -69,6 +89,7 @@ export const saveCheckpoint = (state: State, segments: Checkpoint['segments']): 
   })),
   subscriptions: state.allSubscriptions().map((subscription) => ({
     start: subscription.start,
+    skippingRetries: subscription.skippingRetries,
     cursors: subscription
       .cursors()
       .filter((cursor) => cursor.durable || cursor.lease)
@@ -78,6 +99,7 @@ export const saveCheckpoint = (state: State, segments: Checkpoint['segments']): 
   transactions: [...state.transactions.values()],
   damage: [...state.damage.values()],
   hasUnknownLoss: state.hasUnknownLoss,
+  recordsUnhandled: state.recordsUnhandled,
 });
 
 /** Fills an empty state. */
@@ -95,11 +117,14 @@ export function restoreCheckpoint(state: State, checkpoint: Checkpoint): void {
       queue.pending?.restore(saved.pending ?? []);
     }
   }
-  for (const { start, cursors } of checkpoint.subscriptions) {
+  for (const { start, skippingRetries = false, cursors } of checkpoint.subscriptions) {
     const subscription = state.subscribe(start);
+    subscription.skippingRetries = skippingRetries;
     for (const saved of cursors) {
       const cursor = subscription.cursor(saved.queueId, saved.instance, 0);
       cursor.acknowledge(saved.acked);
+      cursor.generation = saved.generation ?? start.generation;
+      for (const [from, to, reason] of saved.unhandled ?? []) cursor.unhandled.set(from, to, reason);
       cursor.lease = saved.lease;
       cursor.leftAtMs = saved.leftAtMs;
       cursor.durable ||= saved.lease?.durable ?? true;
@@ -110,4 +135,5 @@ export function restoreCheckpoint(state: State, checkpoint: Checkpoint): void {
   for (const transaction of checkpoint.transactions) state.apply({ op: 'prepare', transaction });
   for (const damage of checkpoint.damage) state.damage.set(damage.position, damage);
   state.hasUnknownLoss = checkpoint.hasUnknownLoss;
+  state.recordsUnhandled = checkpoint.recordsUnhandled ?? false;
 }

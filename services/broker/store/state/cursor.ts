@@ -1,5 +1,6 @@
 import { OffsetRanges } from './offset-ranges';
 import type { Queue } from './queue';
+import { UnhandledRanges } from './unhandled';
 
 export interface CursorRef {
   readonly groupId: string;
@@ -36,6 +37,7 @@ export class Cursor implements CursorRef {
   readonly queueId: number;
   readonly instance: string;
   readonly acked = new OffsetRanges();
+  readonly unhandled = new UnhandledRanges();
   /** By offset. */
   readonly failures = new Map<number, InPlaceFailure>();
   lease: Lease | undefined;
@@ -48,7 +50,8 @@ export class Cursor implements CursorRef {
 
   constructor(
     readonly key: CursorKey,
-    readonly generation: number,
+    /** That of the subscription when it was made. A reset that need not move it leaves this as it is. */
+    public generation: number,
     readonly queue: Queue,
   ) {
     [this.groupId, this.topicId, this.queueId, this.instance] = key;

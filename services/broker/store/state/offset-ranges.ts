@@ -42,6 +42,15 @@ export class OffsetRanges {
     return missing;
   }
 
+  /** The stretches below `end` that are not in the set, each as its first offset and the one after its last. */
+  *gapsBelow(end: number): Generator<[from: number, to: number]> {
+    for (let at = 0; at <= this.#bounds.length; at += 2) {
+      const from = this.#bounds[at - 1] ?? 0;
+      const to = Math.min(end, this.#bounds[at] ?? Infinity);
+      if (from < to) yield [from, to];
+    }
+  }
+
   toPairs(): number[] {
     return [...this.#bounds];
   }

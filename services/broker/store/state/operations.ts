@@ -2,6 +2,7 @@ import type { Specs } from '../../../protocol/generated/wire';
 import type { Checkpoint } from './checkpoint';
 import type { CursorKey, InPlaceFailure, Lease } from './cursor';
 import type { Start } from './subscription';
+import type { UnhandledReason } from './unhandled';
 
 // What records say, as JSON. These names are part of the stored format. An operation gives absolute values, never
 // differences, so that the loss of one to damage does not falsify those after it.
@@ -45,16 +46,20 @@ export interface Damage {
 export type Operation =
   | EntriesOperation
   | { readonly op: 'checkpoint'; readonly checkpoint: Checkpoint }
-  | { readonly op: 'run'; readonly id: string; readonly number: number }
+  | { readonly op: 'run'; readonly id: string; readonly number: number; readonly recordsUnhandled?: true }
   | { readonly op: 'specs'; readonly specs: Specs }
   /** A subscription is new or was reset. */
   | { readonly op: 'start'; readonly start: Start }
+  /** The retries of the messages that a reset skipped have all been discarded. */
+  | { readonly op: 'retries-skipped'; readonly groupId: string; readonly topicId: string }
   | { readonly op: 'sequence'; readonly series: string; readonly sequence: number; readonly atMs: number }
   /** Timers, prepared messages or dead letters are no longer pending. */
   | { readonly op: 'settle'; readonly topicId: string; readonly queueId: number; readonly offsets: readonly number[] }
   | { readonly op: 'prepare'; readonly transaction: Transaction }
   | { readonly op: 'decide'; readonly topicId: string; readonly messageId: string }
   | { readonly op: 'ack'; readonly cursor: CursorKey; readonly ranges: readonly number[] }
+  /** Why an acknowledged message was not handled. Without a reason, it has been redriven. */
+  | { readonly op: 'unhandled'; readonly cursor: CursorKey; readonly offset: number; readonly reason?: UnhandledReason }
   | { readonly op: 'fail'; readonly cursor: CursorKey; readonly offset: number; readonly failure: InPlaceFailure }
   | { readonly op: 'lease'; readonly cursor: CursorKey; readonly lease: Lease; readonly floor: number }
   | { readonly op: 'release'; readonly cursor: CursorKey; readonly atMs: number }

@@ -6,6 +6,7 @@ import type { Damage, EntriesOperation, Operation, Transaction } from './operati
 import { deadLetterTopicId, PREPARED, Queue, retryTopicId, subscriptionOfRetryTopic, TIMERS } from './queue';
 import { SpecCatalog } from './spec-catalog';
 import { SubscriptionState, type Start } from './subscription';
+import type { UnhandledReason } from './unhandled';
 
 const MAX_RUNS = 100;
 const MAX_SERIES = 50_000;
@@ -37,6 +38,8 @@ export class State {
   readonly damage = new Map<number, Damage & { accepted: boolean }>();
   /** Something was lost, nobody can tell what, and no operator has accepted that. */
   hasUnknownLoss = false;
+  /** False for a log that only format 1 has written to, which does not say why an offset was acknowledged. */
+  recordsUnhandled = false;
 
   constructor(private readonly findOldest: (queue: Queue) => number) {}
 
@@ -95,6 +98,10 @@ export class State {
         return this.#addEntries(operation);
       case 'ack':
         return this.#cursor(operation.cursor)?.acknowledge(operation.ranges);
+      case 'unhandled':
+        return this.#noteUnhandled(operation.cursor, operation.offset, operation.reason);
+      case 'retries-skipped':
+        return this.subscription(operation.groupId, operation.topicId)?.noteRetriesSkipped();
       case 'sequence':
         return this.#noteSequence(operation.series, operation.sequence, operation.atMs);
       case 'settle': {
@@ -127,6 +134,7 @@ export class State {
       case 'start':
         return this.#start(operation.start);
       case 'run':
+        if (operation.recordsUnhandled) this.#beginRecordingUnhandled();
         return this.#startRun(operation.id, operation.number);
       case 'damage':
         return this.#noteDamage(operation.damage);
@@ -168,6 +176,21 @@ export class State {
 
   #cursor([groupId, topicId, queueId, instance]: CursorKey, startOffset?: number): Cursor | undefined {
     return this.subscription(groupId, topicId)?.cursor(queueId, instance, startOffset);
+  }
+
+  #noteUnhandled(key: CursorKey, offset: number, reason: UnhandledReason | undefined): void {
+    const cursor = this.#cursor(key);
+    // After a replay the message is due again, whatever becomes of its earlier retry.
+    if (cursor?.isAcked(offset)) cursor.unhandled.set(offset, offset + 1, reason);
+  }
+
+  #beginRecordingUnhandled(): void {
+    if (this.recordsUnhandled) return;
+    this.recordsUnhandled = true;
+    for (const cursor of this.allSubscriptions().flatMap((subscription) => subscription.cursors())) {
+      const acked = cursor.acked.toPairs();
+      for (let at = 0; at < acked.length; at += 2) cursor.unhandled.set(acked[at]!, acked[at + 1]!, 'unknown');
+    }
   }
 
   #release(key: CursorKey, atMs: number): void {
@@ -219,26 +242,25 @@ export class State {
     }
   }
 
-  #unsubscribe(subscription: SubscriptionState, keepsRetries = false): void {
+  #unsubscribe(subscription: SubscriptionState): void {
     const { groupId, topicId } = subscription.start;
     for (const cursor of subscription.cursors()) subscription.retire(cursor);
-    if (!keepsRetries) this.topics.get(retryTopicId(groupId, topicId))?.get(TIMERS)?.pending?.clear();
+    this.#dropRetryTimers(subscription.start);
     const groups = this.subscriptions.get(topicId);
     groups?.delete(groupId);
     if (groups?.size === 0) this.subscriptions.delete(topicId);
   }
 
+  #dropRetryTimers({ groupId, topicId }: Start): void {
+    this.topics.get(retryTopicId(groupId, topicId))?.get(TIMERS)?.pending?.clear();
+  }
+
   #start(start: Start): void {
     if (this.specs.isTopicDeleted(start.topicId)) return;
     const former = this.subscription(start.groupId, start.topicId);
-    const instances = former?.cursors().filter((cursor) => cursor.instance !== '') ?? [];
-    const retried = start.keepsRetries ? former?.cursor(RETRY_QUEUE_ID, '').acked.toPairs() : undefined;
-    if (former) this.#unsubscribe(former, start.keepsRetries);
     const subscription = this.subscribe(start);
-    if (retried) subscription.cursor(RETRY_QUEUE_ID, '').acknowledge(retried);
-    for (const { queueId, instance, durable, leftAtMs } of instances) {
-      Object.assign(subscription.cursor(queueId, instance), { durable, leftAtMs: leftAtMs ?? start.atMs });
-    }
+    if (former) subscription.succeed(former);
+    if (former && !start.keepsRetries) this.#dropRetryTimers(start);
     this.revision++;
   }
 

@@ -12,11 +12,17 @@ export interface Start {
   readonly retryOffset: number;
   /** The retries from before this start are still to be delivered. */
   readonly keepsRetries?: boolean;
+  /** A reset that only moves forwards, and discards the retries of the messages before `offsets`. */
+  readonly skipsBacklog?: boolean;
+  /** With `skipsBacklog`: the end of the retry queue at the reset. What is redriven later lies beyond it. */
+  readonly retryEnd?: number;
   readonly atMs: number;
 }
 
 /** One group's cursors in one topic. A cursor is made when it is first asked for. */
 export class SubscriptionState {
+  /** A reset has skipped the backlog, and the retries of that backlog have yet to be discarded. */
+  skippingRetries = false;
   /** By queue id, then by instance. */
   readonly #cursors = new Map<number, Map<string, Cursor>>();
 
@@ -30,13 +36,13 @@ export class SubscriptionState {
   }
 
   cursor(queueId: number, instance: string, startOffset = this.startOffset(queueId)): Cursor {
-    let instances = this.#cursors.get(queueId);
-    if (!instances) this.#cursors.set(queueId, (instances = new Map<string, Cursor>()));
+    const instances = this.#instancesIn(queueId);
     let cursor = instances.get(instance);
     if (!cursor) {
       const { groupId, topicId, generation } = this.start;
       cursor = new Cursor([groupId, topicId, queueId, instance], generation, this.queueOf(queueId));
       cursor.acked.add(0, startOffset);
+      cursor.unhandled.set(0, startOffset, 'before-start');
       instances.set(instance, cursor);
     }
     return cursor;
@@ -50,9 +56,55 @@ export class SubscriptionState {
     return [...this.#cursors.values()].flatMap((instances) => [...instances.values()]);
   }
 
+  /** Carries out a reset: takes over from the state that the subscription had before it. */
+  succeed(former: SubscriptionState): void {
+    const { offsets, keepsRetries, skipsBacklog = false, atMs } = this.start;
+    this.skippingRetries = skipsBacklog;
+    // A cursor that nobody has asked for yet can have a backlog too.
+    for (const queueId of offsets.keys()) former.cursor(queueId, '');
+    for (const old of former.cursors()) {
+      const isRetries = old.queueId === RETRY_QUEUE_ID;
+      const skipsUpTo = isRetries ? old.queue.next : this.startOffset(old.queueId);
+      if (skipsBacklog && old.floor >= skipsUpTo) {
+        // There is nothing to skip, so its reader goes on undisturbed.
+        this.#instancesIn(old.queueId).set(old.instance, old);
+        continue;
+      }
+      former.retire(old);
+      const cursor = this.cursor(old.queueId, old.instance);
+      cursor.durable = old.durable;
+      if (old.instance !== '') cursor.leftAtMs = old.leftAtMs ?? atMs;
+      if (!isRetries) carryOver(old, cursor, skipsBacklog);
+      else if (keepsRetries) cursor.acknowledge(old.acked.toPairs());
+    }
+  }
+
+  noteRetriesSkipped(): void {
+    this.skippingRetries = false;
+  }
+
   retire(cursor: Cursor): void {
     cursor.retired = true;
     cursor.lease = undefined;
     this.#cursors.get(cursor.queueId)?.delete(cursor.instance);
   }
+
+  #instancesIn(queueId: number): Map<string, Cursor> {
+    let instances = this.#cursors.get(queueId);
+    if (!instances) this.#cursors.set(queueId, (instances = new Map<string, Cursor>()));
+    return instances;
+  }
+}
+
+/** Gives a cursor that a reset has just made what still holds of the one that it replaces. */
+function carryOver(old: Cursor, cursor: Cursor, keepsAcks: boolean): void {
+  const start = cursor.floor;
+  cursor.unhandled.set(0, start, undefined);
+  for (const [from, to, reason] of old.unhandled.after(0)) {
+    cursor.unhandled.set(from, keepsAcks ? to : Math.min(to, start), reason);
+  }
+  for (const [from, to] of old.acked.gapsBelow(start)) cursor.unhandled.set(from, to, 'skipped');
+  if (!keepsAcks) return;
+  for (const [offset, failure] of old.failures) cursor.failures.set(offset, failure);
+  cursor.acknowledge(old.acked.toPairs());
 }

@@ -16,6 +16,10 @@ const TONES: Record<DeliveryState, string> = {
   acknowledged: 'good',
   dead: 'bad',
   'filtered-out': '',
+  'before-start': '',
+  skipped: 'warn',
+  purged: 'bad',
+  unknown: 'warn',
 };
 
 export const StatePill = ({

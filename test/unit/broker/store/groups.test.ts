@@ -108,6 +108,7 @@ test('a reset keeps the retries of messages that retention has deleted, unless i
   reset(rig, 2, rig.store.runId, [0]);
   expect([await rig.ids(), await retries(), await retries()]).toEqual([[], [['due'], 1], [['due'], 1]]);
   reset(rig, 3, rig.store.runId, [3], true);
+  await readAll(rig.store, rig.cursor(-1).queue, { cursor: rig.cursor(-1) });
   expect(await retries()).toEqual([[], 0]);
 });
 

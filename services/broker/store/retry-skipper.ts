@@ -1,0 +1,95 @@
+import { MIB } from '../../protocol/limits';
+import { RETRY_QUEUE_ID } from '../../protocol/names';
+import { nextTurn } from '../../runtime/clock';
+import { Chore } from './chore';
+import type { Core } from './core';
+import { rowsWithin, type Loaded } from './entries';
+import { retryTopicId, TIMERS, type Queue } from './state/queue';
+import type { SubscriptionState } from './state/subscription';
+
+const STEP_ROWS = 1024;
+const STEP_BYTES = 4 * MIB;
+
+/**
+ * Finishes a reset that skips the backlog, by discarding the retries of the messages that it skipped. The retries of
+ * later messages must stay, and only its stored entry says where a retry came from, so this takes some reading.
+ */
+export class RetrySkipper {
+  readonly #chore: Chore;
+
+  constructor(private readonly core: Core) {
+    this.#chore = new Chore(
+      () => this.#skipAll(),
+      (error) => core.journal.fail(error),
+    );
+  }
+
+  /** Resolves once no reset is left unfinished, or the disk has refused a write. */
+  run(): Promise<void> {
+    return this.#chore.run();
+  }
+
+  stop(): Promise<void> {
+    return this.#chore.stop();
+  }
+
+  async #skipAll(): Promise<void> {
+    const { state, journal } = this.core;
+    for (const subscription of state.allSubscriptions().filter(({ skippingRetries }) => skippingRetries)) {
+      const { groupId, topicId } = subscription.start;
+      // Timers go first: one that falls due meanwhile moves to the retry queue, and is found there.
+      for (const queueId of [TIMERS, RETRY_QUEUE_ID]) {
+        await this.#skipIn(state.queue(retryTopicId(groupId, topicId), queueId), subscription);
+      }
+      if (this.#mayGoOn(subscription)) journal.note({ op: 'retries-skipped', groupId, topicId });
+    }
+  }
+
+  /** False once another reset has replaced the subscription's state. */
+  #mayGoOn(subscription: SubscriptionState): boolean {
+    const { groupId, topicId } = subscription.start;
+    return !this.#chore.stopped && this.core.state.subscription(groupId, topicId) === subscription;
+  }
+
+  async #skipIn(queue: Queue, subscription: SubscriptionState): Promise<void> {
+    const { segments, entries, journal } = this.core;
+    const { acked } = subscription.cursor(RETRY_QUEUE_ID, '');
+    const nextOpen = (offset: number): number => queue.pending?.next(offset) ?? acked.nextMissing(offset);
+    const end = queue.next;
+    await journal.synced();
+    let from = nextOpen(0);
+    while (from < end && this.#mayGoOn(subscription)) {
+      const { loaded, next } = await segments.reading(async () => {
+        const rows = rowsWithin(await entries.rows(queue, from, Math.min(STEP_ROWS, end - from)), STEP_BYTES);
+        return { loaded: await entries.load(rows), next: (rows.at(-1)?.offset ?? end) + 1 };
+      });
+      const open = loaded
+        .filter((entry) => entry !== undefined)
+        .filter(({ row }) => nextOpen(row.offset) === row.offset);
+      if (this.#mayGoOn(subscription)) this.#discard(queue, open, subscription);
+      from = nextOpen(next);
+      await nextTurn(this.core.clock);
+    }
+  }
+
+  #discard(queue: Queue, retries: readonly Loaded[], subscription: SubscriptionState): void {
+    const { journal } = this.core;
+    const { groupId, topicId, retryEnd = 0 } = subscription.start;
+    const change = journal.change();
+    const discarded: number[] = [];
+    for (const { row, envelope } of retries) {
+      const origin = envelope?.failure;
+      if (!origin || origin.offset >= subscription.startOffset(origin.queueId)) continue;
+      const redrivenSinceReset = !queue.pending && origin.attempts === 0 && row.offset >= retryEnd;
+      if (redrivenSinceReset) continue;
+      discarded.push(row.offset);
+      const cursor = [groupId, topicId, origin.queueId, ''] as const;
+      change.add({ op: 'unhandled', cursor, offset: origin.offset, reason: 'skipped' });
+    }
+    if (discarded.length === 0) return;
+    const ranges = discarded.flatMap((offset) => [offset, offset + 1]);
+    if (queue.pending) change.settle(queue, discarded);
+    else change.add({ op: 'ack', cursor: [groupId, topicId, RETRY_QUEUE_ID, ''], ranges });
+    journal.write(change, 'bookkeeping');
+  }
+}
