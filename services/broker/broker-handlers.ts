@@ -49,16 +49,16 @@ export function brokerHandlers(parts: BrokerParts): Handlers<BrokerServiceDefini
       return offsetsOf(request, context);
     }),
 
-    CancelScheduled: unary(async ({ topic, messageId }, { caller }) => {
+    CancelScheduled: unary(async ({ topic, messageId, token, deliverAtMs }, { caller }) => {
       caller.require('publish', 'topic', topic);
-      await store.schedule.cancel(catalog.topic(topic).id, messageId);
+      await store.schedule.cancel(catalog.topic(topic).id, messageId, { token, deliverAtMs });
       await store.synced();
       return {};
     }),
 
-    EndTransaction: unary(async ({ topic, messageId, commit }, { caller }) => {
+    EndTransaction: unary(async ({ topic, messageId, token, commit }, { caller }) => {
       caller.require('publish', 'topic', topic);
-      await store.transactions.end(catalog.topic(topic).id, messageId, commit);
+      await store.transactions.end(catalog.topic(topic).id, messageId, commit, token);
       await store.synced();
       return {};
     }),

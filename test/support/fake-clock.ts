@@ -18,6 +18,12 @@ export class FakeClock implements Clock {
     return this.#timers.size;
   }
 
+  /** Lets time pass on both clocks, as for a process that is frozen: its timers have as long to go as before. */
+  leap(byMs: number) {
+    this.#elapsedMs += byMs;
+    for (const timer of this.#timers) timer.atMs += byMs;
+  }
+
   /** Runs the timers that fall due, in order. */
   advance(byMs: number) {
     const untilMs = this.#elapsedMs + byMs;

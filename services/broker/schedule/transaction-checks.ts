@@ -14,6 +14,7 @@ type Watcher = ServerStream<WatchTransactionsResponseInput>;
 export class TransactionChecks {
   /** By topic name. The watcher that is next comes first. */
   readonly #watchers = new Map<string, Set<Watcher>>();
+  /** `nextAtMs` is by the monotonic clock, so that a step of the wall clock puts off no question. */
   readonly #asked = new WeakMap<OpenTransaction, { readonly checks: number; readonly nextAtMs: number }>();
   /** The topics that are being gone through. */
   readonly #busy = new Set<string>();
@@ -63,16 +64,24 @@ export class TransactionChecks {
     const topicId = store.specs.topic(topic)?.id;
     if (topicId === undefined) return;
     for (const transaction of store.transactions.open(topicId)) {
-      const { checks, nextAtMs } = this.#asked.get(transaction) ?? { checks: 0, nextAtMs: transaction.checkAtMs };
-      if (clock.nowMs() < nextAtMs) continue;
+      if (!this.#asked.has(transaction)) this.#planFirstCheck(transaction);
+      const { checks, nextAtMs } = this.#asked.get(transaction)!;
+      if (clock.monotonicMs() < nextAtMs) continue;
       const watcher = this.#nextWatcher(topic);
       if (!watcher) return;
       const firstWaitMs = Math.max(SHORTEST_WAIT_MS, transaction.checkAtMs - transaction.preparedAtMs);
       const waitMs = Math.min(LONGEST_WAIT_MS, firstWaitMs * 2 ** checks);
-      this.#asked.set(transaction, { checks: checks + 1, nextAtMs: clock.nowMs() + waitMs });
+      this.#asked.set(transaction, { checks: checks + 1, nextAtMs: clock.monotonicMs() + waitMs });
       const message = await store.transactions.message(transaction);
-      if (message) watcher.send({ message });
+      if (message) watcher.send({ message, token: transaction.token });
     }
+  }
+
+  #planFirstCheck(transaction: OpenTransaction): void {
+    const { clock } = this.context;
+    const { preparedAtMs, checkAtMs } = transaction;
+    const waitMs = checkAtMs - Math.max(preparedAtMs, clock.nowMs());
+    this.#asked.set(transaction, { checks: 0, nextAtMs: clock.monotonicMs() + waitMs });
   }
 
   #nextWatcher(topic: string): Watcher | undefined {

@@ -6,10 +6,12 @@ import { decodeMessage } from '../../protocol/message-codec';
 import { overLimit } from '../refusals';
 
 const PRODUCER_ID_CHARACTERS = 128;
+const TOKEN = /^[\w-]{0,64}$/;
 
 interface CheckedMessage {
   readonly bytes: Buffer;
   readonly message: Message;
+  readonly envelope?: { readonly token: string };
 }
 
 export interface ScreenedBatch {
@@ -25,6 +27,11 @@ export function checkBatch({ queues, producerId, sequence }: Batch): void {
   const count = queues.reduce((sum, { messages }) => sum + Math.max(1, messages.length), 0);
   if (count > LIMITS.messagesPerBatch)
     throw overLimit("The batch's number of messages", count, LIMITS.messagesPerBatch);
+  for (const { messages, tokens } of queues) {
+    if (tokens.length === 0 || (tokens.length === messages.length && tokens.every((token) => TOKEN.test(token)))) continue;
+    const remedy = 'Give none, or one for each message, of up to 64 characters of A-Z a-z 0-9 _ -';
+    throw new HoldMQError('INVALID_ARGUMENT', "The batch's tokens are malformed.", remedy);
+  }
   if (producerId.length > PRODUCER_ID_CHARACTERS) {
     throw overLimit('The length of the producer id', producerId.length, PRODUCER_ID_CHARACTERS);
   }
@@ -38,13 +45,15 @@ export function checkBatch({ queues, producerId, sequence }: Batch): void {
 export function screenBatch(batch: Batch, nowMs: number): ScreenedBatch {
   const rejections: ScreenedBatch['rejections'] = [];
   let [index, acceptedBytes] = [0, 0];
-  const queues = batch.queues.map(({ queueId, messages: encoded }) => {
+  const queues = batch.queues.map(({ queueId, messages: encoded, tokens }) => {
     const messages: CheckedMessage[] = [];
-    for (const bytes of encoded) {
+    for (let at = 0; at < encoded.length; at++) {
+      const bytes = encoded[at]!;
       try {
         const message = decodeMessage(bytes);
         checkMessage(message, nowMs, batch.transactional);
-        messages.push({ bytes, message });
+        const token = batch.transactional || message.deliverAtMs !== 0 ? tokens[at] : undefined;
+        messages.push(token ? { bytes, message, envelope: { token } } : { bytes, message });
         acceptedBytes += bytes.length;
       } catch (error) {
         if (!(error instanceof HoldMQError)) throw error;

@@ -1,9 +1,11 @@
-import { HoldMQError } from '../../protocol/errors';
+import { crc32 } from 'node:zlib';
+import { HoldMQError, quote } from '../../protocol/errors';
 import type { Change } from './change';
 import type { Core } from './core';
 import type { Entry } from './log/record';
+import type { Transaction } from './state/operations';
 import { PREPARED, TIMERS } from './state/queue';
-import { pairKey, type State } from './state/state';
+import { pairKey, transactionKey, type State } from './state/state';
 
 const MAX_OPEN_TRANSACTIONS = 100_000;
 
@@ -12,7 +14,8 @@ export interface BatchToStore {
   readonly topicId: string;
   readonly queues: readonly {
     readonly queueId: number;
-    readonly messages: readonly Pick<Entry, 'bytes' | 'message'>[];
+    /** One that has a token has it in its envelope. */
+    readonly messages: readonly Entry[];
   }[];
   /** Empty: resends are not recognised. */
   readonly producerId: string;
@@ -47,7 +50,7 @@ export function enqueue(
 ): number {
   const queue = state.queue(topicId, queueId);
   if (!entries.some(isScheduled)) return change.append(queue, entries);
-  const scheduled = entries.filter(isScheduled).map((entry) => ({ ...entry, envelope: { queueId } }));
+  const scheduled = entries.filter(isScheduled).map((entry) => ({ ...entry, envelope: { ...entry.envelope, queueId } }));
   const dueAtMs = scheduled.map(({ message }) => message.deliverAtMs);
   change.append(state.queue(topicId, TIMERS), scheduled, dueAtMs);
   return change.append(
@@ -56,24 +59,35 @@ export function enqueue(
   );
 }
 
+function idInUse(messageId: string): HoldMQError {
+  const problem = `Another prepared message has the id ${quote(messageId)}, and neither has a token to tell them apart.`;
+  return new HoldMQError('CONFLICT', problem, 'Give each an id of its own, or upgrade the producer.');
+}
+
+/** A message that is open already, as after a failover and back, is not stored again. */
 function prepare(state: State, change: Change, { topicId, queues, checkAfterMs }: BatchToStore): void {
-  const fresh = new Map<string, Entry>();
+  const fresh = new Map<string, Transaction>();
+  const entries: Entry[] = [];
+  const prepared = state.queue(topicId, PREPARED);
+  const times = { preparedAtMs: change.nowMs, checkAtMs: change.nowMs + checkAfterMs };
   for (const { queueId, messages } of queues) {
     for (const entry of messages) {
-      const { messageId } = entry.message;
-      if (!state.transactions.has(pairKey(topicId, messageId)))
-        fresh.set(messageId, { ...entry, envelope: { queueId } });
+      const named = { topicId, messageId: entry.message.messageId, token: entry.envelope?.token };
+      const key = transactionKey(named);
+      const crc = crc32(entry.bytes);
+      const open = state.transactions.get(key) ?? fresh.get(key);
+      if (open?.crc !== undefined && open.crc !== crc) throw idInUse(named.messageId);
+      if (open) continue;
+      fresh.set(key, { ...named, crc, offset: prepared.next + entries.length, ...times });
+      entries.push({ ...entry, envelope: { ...entry.envelope, queueId } });
     }
   }
   if (state.transactions.size + fresh.size > MAX_OPEN_TRANSACTIONS) {
     const problem = `The broker has ${state.transactions.size} open transactions; the limit is ${MAX_OPEN_TRANSACTIONS}.`;
     throw new HoldMQError('BUSY', problem, 'Commit or roll back prepared messages. See: holdmq transaction list');
   }
-  let offset = change.append(state.queue(topicId, PREPARED), [...fresh.values()]);
-  const [preparedAtMs, checkAtMs] = [change.nowMs, change.nowMs + checkAfterMs];
-  for (const messageId of fresh.keys()) {
-    change.add({ op: 'prepare', transaction: { topicId, messageId, offset: offset++, preparedAtMs, checkAtMs } });
-  }
+  change.append(prepared, entries);
+  for (const transaction of fresh.values()) change.add({ op: 'prepare', transaction });
 }
 
 function checkSequence(state: State, { topicId, producerId, sequence, firstUnconfirmed }: BatchToStore): void {

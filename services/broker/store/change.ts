@@ -21,11 +21,11 @@ export class Change {
   }
 
   /** Puts entries at the end of a queue, and returns the offset of the first. */
-  append(queue: Queue, entries: readonly Entry[], dueAtMs?: readonly number[]): number {
+  append(queue: Queue, entries: readonly Entry[], dueAtMs?: readonly number[], atMs = this.nowMs): number {
     const first = this.grown.get(queue) ?? queue.next;
     if (entries.length === 0) return first;
     this.grown.set(queue, first + entries.length);
-    this.add({ ...this.#run(queue, entries), first, atMs: this.nowMs, dueAtMs });
+    this.add({ ...this.#run(queue, entries), first, atMs, dueAtMs });
     return first;
   }
 

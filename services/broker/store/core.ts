@@ -2,6 +2,7 @@ import type { Clock } from '../../runtime/clock';
 import type { Entries } from './entries';
 import type { Journal } from './journal';
 import type { Segments } from './log/segments';
+import type { RetryClock } from './retry-clock';
 import type { State } from './state/state';
 
 /** What each of the store's features is built on. */
@@ -11,4 +12,5 @@ export interface Core {
   readonly segments: Segments;
   readonly entries: Entries;
   readonly clock: Clock;
+  readonly retryClock: RetryClock;
 }

@@ -2,7 +2,6 @@ import { crc32 } from 'node:zlib';
 import { KIB } from '../../protocol/limits';
 import { decodeMessage } from '../../protocol/message-codec';
 import type { DamageReports } from './damage-reports';
-import { firstWhereAsync } from '../../runtime/binary-search';
 import { isDense, type Row, type Span } from './index/segment-index';
 import type { Entry, Envelope } from './log/record';
 import type { Extent, Segment, Segments } from './log/segments';
@@ -101,21 +100,6 @@ export class Entries {
   async at(queue: Queue, offset: number): Promise<Loaded | undefined> {
     const [row] = await this.rows(queue, offset, 1);
     return row?.offset === offset ? (await this.load([row]))[0] : undefined;
-  }
-
-  /** The first offset stored at or after a moment, or the queue's end. */
-  async offsetAt(queue: Queue, atMs: number): Promise<number> {
-    let best = queue.maxOffset;
-    for (const segment of this.segments.list) {
-      const span = segment.index.span(queue.number);
-      if (!span || span.newestAtMs < atMs || span.first >= best) continue;
-      const rowFrom = async (step: number): Promise<Row | undefined> =>
-        (await this.segments.query(segment, (index) => index.rows(queue.number, span.first + step, 1)))[0];
-      const isLate = async (step: number): Promise<boolean> => ((await rowFrom(step))?.storedAtMs ?? Infinity) >= atMs;
-      const found = await rowFrom(await firstWhereAsync(span.last - span.first, isLate));
-      best = Math.min(best, found?.offset ?? best);
-    }
-    return Math.max(best, queue.minOffset);
   }
 
   #check(row: Row, payload: Buffer): Loaded | undefined {

@@ -120,10 +120,12 @@ export class Groups {
 
   /** Acknowledges a message and schedules it for the retry queue, in one record. False if it was acknowledged before. */
   retry(cursor: Cursor, offset: number, { attempts, dueAtMs, lastError }: InPlaceFailure): Promise<boolean> {
+    const delayMs = dueAtMs - this.core.clock.nowMs();
     return this.#moveOut(cursor, offset, (change, loaded) => {
       const failure = this.#failure(cursor, loaded, attempts, lastError);
       const timers = this.core.state.queue(retryTopicId(cursor.groupId, cursor.topicId), TIMERS);
-      change.append(timers, [entryOf(loaded, { queueId: RETRY_QUEUE_ID, failure })], [dueAtMs]);
+      const nowMs = this.core.retryClock.nowMs();
+      change.append(timers, [entryOf(loaded, { queueId: RETRY_QUEUE_ID, failure })], [nowMs + delayMs], nowMs);
     });
   }
 

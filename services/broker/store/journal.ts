@@ -12,9 +12,8 @@ import { saveCheckpoint } from './state/checkpoint';
 import type { Operation } from './state/operations';
 import { TIMERS, type Queue } from './state/queue';
 import type { State } from './state/state';
+import { StorageClock } from './storage-clock';
 
-/** Times of storing do not follow the clock back by less than this, so that they can be searched. */
-const MAX_CLOCK_STEP_MS = 60_000;
 /** Reading this much for consumers would hold up the producers, who send more only once they have their answers. */
 const LARGE_COMMIT_BYTES = 16 * KIB;
 
@@ -49,7 +48,7 @@ export class Journal {
   failed = false;
   #refusal: HoldMQError | undefined;
   #unsynced = new Set<Queue>();
-  #lastStoredAtMs = 0;
+  readonly #storageClock: StorageClock;
   #synced: { of: Promise<void>; promise: Promise<void> } | undefined;
 
   constructor(
@@ -57,6 +56,7 @@ export class Journal {
     end: number,
     private readonly listener: JournalListener,
   ) {
+    this.#storageClock = new StorageClock(parts.clock);
     this.log = new CommitLog(parts.segments, parts.identity, end, parts.segmentBytes, new SyncGate(parts.clock), {
       onSync: () => this.#beginSync(),
       onSealed: () => listener.onSealed(),
@@ -65,9 +65,7 @@ export class Journal {
   }
 
   change(): Change {
-    const nowMs = this.parts.clock.nowMs();
-    if (nowMs > this.#lastStoredAtMs || nowMs < this.#lastStoredAtMs - MAX_CLOCK_STEP_MS) this.#lastStoredAtMs = nowMs;
-    return new Change(this.parts.state, this.#lastStoredAtMs);
+    return new Change(this.parts.state, this.#storageClock.nowMs());
   }
 
   /** Writes bookkeeping. */

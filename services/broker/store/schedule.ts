@@ -4,17 +4,28 @@ import { nextTurn, type Timer } from '../../runtime/clock';
 import { Chore } from './chore';
 import type { Core } from './core';
 import { entryOf, rowsWithin } from './entries';
-import { byDueTime, type Row } from './index/segment-index';
-import { lookUpId } from './lookup';
-import { PREPARED, TIMERS, WITHDRAWN, type Queue } from './state/queue';
-import { noteWithdrawal } from './withdrawals';
+import { byDueTime, TIMER_KINDS, type Row, type TimerKind } from './index/segment-index';
+import type { Envelope } from './log/record';
+import type { Segment } from './log/segments';
+import { lookUpId, type Hit } from './lookup';
+import { PREPARED, subscriptionOfRetryTopic, TIMERS, WITHDRAWN, type Queue } from './state/queue';
+import { isEntryOf, noteWithdrawal, type HeldMessage } from './withdrawals';
 
 const STEP_ROWS = 1024;
 const STEP_BYTES = MIB;
 
+const kindOf = ({ topicId }: Queue): TimerKind => (subscriptionOfRetryTopic(topicId) ? 'retry' : 'scheduled');
+
+/** What a timer keeps of its envelope when it enters its queue. */
+function envelopeOnceDue({ failure, token }: Envelope): Envelope | undefined {
+  if (failure) return { failure };
+  return token ? { token } : undefined;
+}
+
 /** Moves scheduled messages and retries into their queues when they are due. Each segment's index keeps its own. */
 export class Schedule {
   readonly #chore: Chore;
+  /** `atMs` is by the monotonic clock. */
   #alarm: { atMs: number; timer: Timer } | undefined;
 
   constructor(private readonly core: Core) {
@@ -25,17 +36,18 @@ export class Schedule {
   }
 
   /** Withdraws a scheduled message. Repeating it succeeds. */
-  async cancel(topicId: string, messageId: string): Promise<void> {
+  async cancel(topicId: string, messageId: string, which: Omit<HeldMessage, 'messageId'> = {}): Promise<void> {
     const { state, journal } = this.core;
-    const find = (wants: (queue: Queue, offset: number) => boolean): ReturnType<typeof lookUpId> =>
-      lookUpId(this.core, topicId, messageId, wants);
+    const held = { messageId, token: which.token, deliverAtMs: which.deliverAtMs };
+    const find = (wants: (queue: Queue, offset: number) => boolean): Promise<Hit | undefined> =>
+      lookUpId(this.core, topicId, messageId, wants, (entry) => isEntryOf(held, entry));
     const isWaiting = (queue: Queue, offset: number): boolean => queue.queueId === TIMERS && queue.pending!.has(offset);
     let cancelled = false;
     // A resend can have stored the message twice.
     for (let timer = await find(isWaiting); timer; timer = await find(isWaiting)) {
       if (!isWaiting(timer.queue, timer.row.offset)) continue;
       const change = journal.change().settle(timer.queue, [timer.row.offset]);
-      journal.write(noteWithdrawal(state, change, topicId, messageId), 'bookkeeping');
+      journal.write(noteWithdrawal(state, change, topicId, held), 'bookkeeping');
       cancelled = true;
     }
     if (cancelled) return;
@@ -49,8 +61,8 @@ export class Schedule {
         )
       : new HoldMQError(
           'MESSAGE_NOT_FOUND',
-          `No scheduled message has the id ${quote(messageId)}.`,
-          'Check the topic and the id.',
+          `The scheduled message ${quote(messageId)} is unknown here.`,
+          'Check the handle. Retention also deletes messages that were delivered or cancelled.',
         );
   }
 
@@ -61,7 +73,7 @@ export class Schedule {
 
   /** A timer was added, and it is in the active segment. */
   noteAdded(): void {
-    this.#setAlarm(this.core.segments.list.at(-1)!.index.nextDueAtMs);
+    this.#setAlarm(this.core.segments.list.slice(-1));
   }
 
   stop(): Promise<void> {
@@ -69,11 +81,22 @@ export class Schedule {
     return this.#chore.stop();
   }
 
-  #setAlarm(atMs: number): void {
-    if (this.#chore.stopped || atMs >= (this.#alarm?.atMs ?? Infinity)) return;
+  #nowMs(kind: TimerKind): number {
+    return kind === 'retry' ? this.core.retryClock.nowMs() : this.core.clock.nowMs();
+  }
+
+  /** Brings the alarm forward, if one of these segments has a timer that is due before it. */
+  #setAlarm(segments: readonly Segment[]): void {
     const { clock } = this.core;
+    let waitMs = Infinity;
+    for (const kind of TIMER_KINDS) {
+      const nowMs = this.#nowMs(kind);
+      for (const { index } of segments) waitMs = Math.min(waitMs, index.nextDueAtMs(kind) - nowMs);
+    }
+    const atMs = clock.monotonicMs() + waitMs;
+    if (this.#chore.stopped || atMs >= (this.#alarm?.atMs ?? Infinity)) return;
     this.#alarm?.timer.cancel();
-    const timer = clock.after(atMs - clock.nowMs(), () => {
+    const timer = clock.after(waitMs, () => {
       this.#alarm = undefined;
       void this.deliverDue();
     });
@@ -82,22 +105,26 @@ export class Schedule {
 
   async #deliverAll(): Promise<void> {
     const { segments, journal } = this.core;
-    while (!this.#chore.stopped && (await segments.reading(() => this.#deliverSome()))) {
+    while (!this.#chore.stopped && (await segments.reading(() => this.#deliverSomeOfEachKind()))) {
       await Promise.all([journal.synced(), nextTurn(this.core.clock)]);
     }
-    this.#setAlarm(segments.list.reduce((next, { index }) => Math.min(next, index.nextDueAtMs), Infinity));
+    this.#setAlarm(segments.list);
   }
 
-  readonly #isPending = ({ queue, offset }: Row): boolean =>
-    this.core.state.queuesByNumber.get(queue)?.pending?.has(offset) === true;
+  #isPending(kind: TimerKind, row: Row): boolean {
+    const queue = this.core.state.queuesByNumber.get(row.queue);
+    return queue?.pending?.has(row.offset) === true && kindOf(queue) === kind;
+  }
 
-  /** The earliest of the timers that are due, from all segments. */
-  async #nextDue(): Promise<Row[]> {
-    const { segments, clock } = this.core;
-    let [due, untilMs]: [Row[], number] = [[], clock.nowMs()];
+  /** The earliest of a kind's timers that are due, from all segments. */
+  async #nextDue(kind: TimerKind): Promise<Row[]> {
+    const { segments } = this.core;
+    const isPending = (row: Row): boolean => this.#isPending(kind, row);
+    let due: Row[] = [];
+    let untilMs = this.#nowMs(kind);
     for (const segment of segments.list) {
-      if (segment.index.nextDueAtMs > untilMs) continue;
-      const more = await segments.query(segment, (index) => index.dueTimers(untilMs, STEP_ROWS, this.#isPending));
+      if (segment.index.nextDueAtMs(kind) > untilMs) continue;
+      const more = await segments.query(segment, (index) => index.dueTimers(kind, untilMs, STEP_ROWS, isPending));
       // While it is being copied forward, a timer is in two segments.
       const sorted = [...more, ...due].sort(byDueTime);
       due = sorted.filter((row, at) => at === 0 || byDueTime(row, sorted[at - 1]!) !== 0).slice(0, STEP_ROWS);
@@ -107,23 +134,30 @@ export class Schedule {
   }
 
   /** Returns whether anything was due. */
-  async #deliverSome(): Promise<boolean> {
+  async #deliverSomeOfEachKind(): Promise<boolean> {
+    let delivered = 0;
+    for (const kind of TIMER_KINDS) delivered += await this.#deliverSome(kind);
+    return delivered > 0;
+  }
+
+  /** Returns how many were due. */
+  async #deliverSome(kind: TimerKind): Promise<number> {
     const { state, entries, journal } = this.core;
-    const rows = await this.#nextDue();
+    const rows = await this.#nextDue(kind);
     const inLogOrder = rows.toSorted((a, b) => a.segment - b.segment || a.start - b.start);
     const loaded = new Map((await entries.load(inLogOrder)).map((entry) => [entry?.row, entry]));
     const change = journal.change();
     const fired = new Map<Queue, number[]>();
-    for (const row of rows.filter(this.#isPending)) {
+    for (const row of rows.filter((due) => this.#isPending(kind, due))) {
       const [timers, entry] = [state.queuesByNumber.get(row.queue)!, loaded.get(row)];
       if (entry) {
-        const { queueId = 0, failure } = entry.envelope ?? {};
-        change.append(state.queue(timers.topicId, queueId), [entryOf(entry, failure && { failure })]);
+        const { envelope = {} } = entry;
+        change.append(state.queue(timers.topicId, envelope.queueId ?? 0), [entryOf(entry, envelopeOnceDue(envelope))]);
       }
       if (!fired.get(timers)?.push(row.offset)) fired.set(timers, [row.offset]);
     }
     for (const [timers, offsets] of fired) change.settle(timers, offsets);
     journal.write(change, 'move');
-    return rows.length > 0;
+    return rows.length;
   }
 }

@@ -18,6 +18,7 @@ import { lookUp, type Search } from './lookup';
 import { QueueRead, type ReadRequest, type ReadResult } from './queue-read';
 import type { Dropped } from './retention/eviction';
 import { Retention } from './retention/retention';
+import { RetryClock } from './retry-clock';
 import { RetrySkipper } from './retry-skipper';
 import { Schedule } from './schedule';
 import { storeSpecs } from './spec-changes';
@@ -26,6 +27,7 @@ import { WITHDRAWN, type Queue } from './state/queue';
 import type { SpecCatalog } from './state/spec-catalog';
 import { StoreMetrics } from './store-metrics';
 import { countContents, settleLost, type Contents } from './stocktaking';
+import { offsetAtTime } from './time-search';
 import { Transactions } from './transactions';
 
 export type { BatchToStore } from './batches';
@@ -107,7 +109,9 @@ export class Store {
       onSealed: () => this.#tick(),
       onTimerAdded: () => this.schedule.noteAdded(),
     });
-    const core = (this.#core = { state, journal, segments, entries: new Entries(state, segments, damage), clock });
+    const entries = new Entries(state, segments, damage);
+    const retryClock = new RetryClock(clock, state, segments);
+    const core = (this.#core = { state, journal, segments, entries, clock, retryClock });
     this.specs = state.specs;
     this.groups = new Groups(core);
     this.deadLetters = new DeadLetters(core);
@@ -200,9 +204,9 @@ export class Store {
     return awaitsSkip ? this.#retrySkipper.run().then(read) : read();
   }
 
-  /** The first offset stored at or after a moment, or the queue's end. */
+  /** The first offset that may have been stored at or after a moment, or the queue's end. */
   offsetAt(queue: Queue, atMs: number): Promise<number> {
-    return this.#core.segments.reading(() => this.#core.entries.offsetAt(queue, atMs));
+    return this.#core.segments.reading(() => offsetAtTime(this.#core, queue, atMs));
   }
 
   /** A topic's messages with an id, or with a key or order key, the newest first. */

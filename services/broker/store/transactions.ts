@@ -2,11 +2,11 @@ import { HoldMQError, quote } from '../../protocol/errors';
 import { enqueue } from './batches';
 import type { Core } from './core';
 import { entryOf, type Loaded } from './entries';
-import { lookUpId } from './lookup';
+import { lookUpId, type Hit } from './lookup';
 import type { Transaction } from './state/operations';
 import { PREPARED, WITHDRAWN } from './state/queue';
-import { pairKey } from './state/state';
-import { noteWithdrawal } from './withdrawals';
+import { transactionKey } from './state/state';
+import { isEntryOf, noteWithdrawal, type HeldMessage } from './withdrawals';
 
 /** Prepared messages. One stays, however old, until it is committed or rolled back. */
 export class Transactions {
@@ -24,20 +24,21 @@ export class Transactions {
   }
 
   /** Repeating a decision succeeds and changes nothing, for as long as the topic's retention. */
-  async end(topicId: string, messageId: string, commit: boolean): Promise<void> {
+  async end(topicId: string, messageId: string, commit: boolean, token = ''): Promise<void> {
     const { state, journal } = this.core;
-    const key = pairKey(topicId, messageId);
+    const held = { messageId, token: token || undefined };
+    const key = transactionKey({ topicId, ...held });
     const transaction = state.transactions.get(key);
     const loaded = transaction && commit ? await this.#load(transaction) : undefined;
-    if (!transaction || state.transactions.get(key) !== transaction) return this.#confirm(topicId, messageId, commit);
+    if (!transaction || state.transactions.get(key) !== transaction) return this.#confirm(topicId, held, commit);
     if (commit && !loaded) {
       const problem = `The prepared message ${quote(messageId)} is damaged.`;
       throw new HoldMQError('STORE_DAMAGED', problem, 'Roll it back, and send it again.');
     }
-    const change = journal.change().add({ op: 'decide', topicId, messageId });
+    const change = journal.change().add({ op: 'decide', topicId, ...held });
     change.settle(state.queue(topicId, PREPARED), [transaction.offset]);
-    if (loaded) enqueue(state, change, topicId, loaded.envelope?.queueId ?? 0, [entryOf(loaded, undefined)]);
-    else noteWithdrawal(state, change, topicId, messageId);
+    if (loaded) enqueue(state, change, topicId, loaded.envelope?.queueId ?? 0, [entryOf(loaded, token ? { token } : undefined)]);
+    else noteWithdrawal(state, change, topicId, held);
     journal.write(change, commit ? 'move' : 'bookkeeping');
   }
 
@@ -46,18 +47,15 @@ export class Transactions {
     return segments.reading(() => entries.at(state.queue(topicId, PREPARED), offset));
   }
 
-  async #confirm(topicId: string, messageId: string, commit: boolean): Promise<void> {
-    const committed = await lookUpId(
-      this.core,
-      topicId,
-      messageId,
-      ({ queueId }) => queueId !== PREPARED && queueId !== WITHDRAWN,
-    );
-    const decided =
-      committed ?? (await lookUpId(this.core, topicId, messageId, ({ queueId }) => queueId === WITHDRAWN));
+  async #confirm(topicId: string, held: HeldMessage, commit: boolean): Promise<void> {
+    const { messageId } = held;
+    const findIn = (wants: (queueId: number) => boolean): Promise<Hit | undefined> =>
+      lookUpId(this.core, topicId, messageId, ({ queueId }) => wants(queueId), (entry) => isEntryOf(held, entry));
+    const committed = await findIn((queueId) => queueId !== PREPARED && queueId !== WITHDRAWN);
+    const decided = committed ?? (await findIn((queueId) => queueId === WITHDRAWN));
     if (!decided) {
-      const problem = `No prepared message has the id ${quote(messageId)}.`;
-      throw new HoldMQError('MESSAGE_NOT_FOUND', problem, 'Check the topic and the id.');
+      const problem = `The prepared message ${quote(messageId)} is unknown here.`;
+      throw new HoldMQError('MESSAGE_NOT_FOUND', problem, 'Check the handle. Retention also deletes old decisions.');
     }
     if (commit === (committed !== undefined)) return;
     const problem = `Message ${quote(messageId)} has been ${committed ? 'committed' : 'rolled back'}.`;

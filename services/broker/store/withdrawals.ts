@@ -1,11 +1,33 @@
 import { decodeMessage, encodeMessage } from '../../protocol/message-codec';
 import type { Change } from './change';
+import type { Loaded } from './entries';
 import { WITHDRAWN } from './state/queue';
 import type { State } from './state/state';
 
+/** What a handle says of a scheduled or prepared message. */
+export interface HeldMessage {
+  readonly messageId: string;
+  /** Tells it from other messages with its id. Absent or empty for a message that was sent without one. */
+  readonly token?: string | undefined;
+  /** Absent or 0 if it is not known. It tells scheduled messages apart that have no token, as 0.1.0 stored them. */
+  readonly deliverAtMs?: number | undefined;
+}
+
+/** Whether an entry that has the message's id is that message, or the note of its withdrawal. */
+export function isEntryOf({ token = '', deliverAtMs = 0 }: HeldMessage, { bytes, envelope }: Loaded): boolean {
+  if ((envelope?.token ?? '') !== token) return false;
+  if (token !== '' || deliverAtMs === 0) return true;
+  const stored = decodeMessage(bytes);
+  // A note in format 1 has nothing but the id.
+  const isBareNote = stored.deliverAtMs === 0 && stored.bornAtMs === 0;
+  return stored.deliverAtMs === deliverAtMs || isBareNote;
+}
+
 /** Remembers that a message was cancelled or rolled back, so that saying so again succeeds. */
-export function noteWithdrawal(state: State, change: Change, topicId: string, messageId: string): Change {
-  const message = { ...decodeMessage(Buffer.alloc(0)), messageId };
-  change.append(state.queue(topicId, WITHDRAWN), [{ bytes: encodeMessage(message), message }]);
+export function noteWithdrawal(state: State, change: Change, topicId: string, held: HeldMessage): Change {
+  const { messageId, token, deliverAtMs = 0 } = held;
+  const message = { ...decodeMessage(Buffer.alloc(0)), messageId, deliverAtMs };
+  const envelope = token ? { token } : undefined;
+  change.append(state.queue(topicId, WITHDRAWN), [{ bytes: encodeMessage(message), message, envelope }]);
   return change;
 }

@@ -58,7 +58,11 @@ export class Batch {
       if (run) run.push(send);
       else this.#runs.set(send.queueId, [send]);
     }
-    return Array.from(this.#runs, ([queueId, run]) => ({ queueId, messages: run.map((send) => send.bytes) }));
+    return Array.from(this.#runs, ([queueId, run]) => ({
+      queueId,
+      messages: run.map((send) => send.bytes),
+      tokens: run.some((send) => send.token !== '') ? run.map((send) => send.token) : undefined,
+    }));
   }
 
   /** Answers the senders of a batch that is stored, and returns how many succeeded. */
@@ -81,10 +85,10 @@ export class Batch {
     return this.sends.reduce((stored, send) => (send.failed ? stored : stored + 1), 0);
   }
 
-  #handleOf({ messageId, deliverAtMs }: PendingSend, topic: string, broker: string): string | undefined {
+  #handleOf({ messageId, token, deliverAtMs }: PendingSend, topic: string, broker: string): string | undefined {
     if (this.checkAfterMs === undefined && deliverAtMs === 0) return undefined;
     const kind = this.checkAfterMs === undefined ? 'scheduled' : 'transaction';
     const strayBrokers = [...this.strayBrokers].filter((stray) => stray !== broker);
-    return formatHandle({ kind, topic, broker, strayBrokers, deliverAtMs, messageId });
+    return formatHandle({ kind, topic, broker, strayBrokers, deliverAtMs, messageId, token });
   }
 }

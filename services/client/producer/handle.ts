@@ -11,17 +11,22 @@ export interface HandleFields {
   readonly strayBrokers: readonly string[];
   readonly deliverAtMs: number;
   readonly messageId: string;
+  /** Tells it from other messages with its id. Empty if the producer made the id up, and in handles from 0.1.0. */
+  readonly token: string;
 }
 
 // Applications store handles, so later versions must go on reading this form. Names have no colon or comma.
-const HANDLE = /^(scheduled|transaction):([\w.-]+):([\w.,-]+):(\d{1,15}):([\w-]+)$/;
+const HANDLE = /^(scheduled|transaction):([\w.-]+):([\w.,-]+):(\d{1,15}):([\w-]+)(?::([\w-]{1,64}))?$/;
 
-export const formatHandle = ({ kind, topic, broker, strayBrokers, deliverAtMs, messageId }: HandleFields): string =>
-  `${kind}:${topic}:${[broker, ...strayBrokers].join()}:${deliverAtMs}:${Buffer.from(messageId).toString('base64url')}`;
+export function formatHandle(fields: HandleFields): string {
+  const { kind, topic, broker, strayBrokers, deliverAtMs, messageId, token } = fields;
+  const parts = [kind, topic, [broker, ...strayBrokers].join(), deliverAtMs, Buffer.from(messageId).toString('base64url')];
+  return (token === '' ? parts : [...parts, token]).join(':');
+}
 
 /** Throws `INVALID_HANDLE` unless it is a handle of that kind. */
 export function parseHandle(handle: unknown, kind: HandleFields['kind']): HandleFields {
-  const [, found, topic, names, deliverAtMs, id] = HANDLE.exec(typeof handle === 'string' ? handle.trim() : '') ?? [];
+  const [, found, topic, names, deliverAtMs, id, token = ''] = HANDLE.exec(typeof handle === 'string' ? handle.trim() : '') ?? [];
   if (found !== kind) {
     const [what, source] = kind === 'scheduled' ? ['scheduled', 'send'] : ['transactional', 'prepare'];
     const problem = `${describeValue(handle)} is not the handle of a ${what} message.`;
@@ -35,5 +40,6 @@ export function parseHandle(handle: unknown, kind: HandleFields['kind']): Handle
     strayBrokers,
     deliverAtMs: Number(deliverAtMs),
     messageId: Buffer.from(id!, 'base64url').toString(),
+    token,
   };
 }

@@ -14,9 +14,9 @@ function unlessAbsent(error: unknown): void {
 
 /** Succeeds only if no copy of the message can still be delivered. */
 export async function cancelScheduled(cluster: Cluster, handle: string, timeoutMs: number): Promise<void> {
-  const { topic, broker, strayBrokers, messageId, deliverAtMs } = parseHandle(handle, 'scheduled');
+  const { topic, broker, strayBrokers, messageId, token, deliverAtMs } = parseHandle(handle, 'scheduled');
   const cancelAt = (name: string): Promise<unknown> =>
-    cluster.callBroker(topic, name, BROKER_SERVICE.CancelScheduled, { topic, messageId, deliverAtMs }, timeoutMs);
+    cluster.callBroker(topic, name, BROKER_SERVICE.CancelScheduled, { topic, messageId, token, deliverAtMs }, timeoutMs);
   await Promise.all([cancelAt(broker), ...strayBrokers.map((stray) => cancelAt(stray).catch(unlessAbsent))]);
 }
 
@@ -27,12 +27,12 @@ export async function endTransaction(
   commit: boolean,
   timeoutMs: number,
 ): Promise<void> {
-  const { topic, broker, strayBrokers, messageId } = parseHandle(handle, 'transaction');
+  const { topic, broker, strayBrokers, messageId, token } = parseHandle(handle, 'transaction');
   const { EndTransaction } = BROKER_SERVICE;
-  await cluster.callBroker(topic, broker, EndTransaction, { topic, messageId, commit }, timeoutMs);
+  await cluster.callBroker(topic, broker, EndTransaction, { topic, messageId, token, commit }, timeoutMs);
   const discardAt = (stray: string): Promise<unknown> =>
     cluster
-      .callBroker(topic, stray, EndTransaction, { topic, messageId, commit: false }, STRAY_TIMEOUT_MS)
+      .callBroker(topic, stray, EndTransaction, { topic, messageId, token, commit: false }, STRAY_TIMEOUT_MS)
       .catch(unlessAbsent)
       .catch((err: unknown) => {
         const fields = { err, topic, broker: stray, messageId };

@@ -24,6 +24,15 @@ export interface PrepareResult extends SendResult {
   readonly handle: string;
 }
 
+interface Draft {
+  readonly message: Message;
+  /** The id that the producer gave it, if it came without one. A hook may have replaced it since. */
+  readonly madeUpId: string | undefined;
+  readonly nowMs: number;
+  /** Undefined unless it is transactional. */
+  readonly checkAfterMs: number | undefined;
+}
+
 const LONGEST_CHECK_AFTER_MS = 2 ** 32 - 1;
 
 /** Sends messages to any topic. It connects on first use and batches concurrent sends, so one per process is enough. */
@@ -118,7 +127,8 @@ export class Producer {
     return new Promise((resolve, reject) => {
       const nowMs = this.#cluster.environment.clock.nowMs();
       const message = this.#read(outgoing, nowMs);
-      this.#enqueue(outgoing.topic, message, nowMs, checkAfterMs, resolve, reject);
+      const madeUpId = this.#fillInId(message);
+      this.#enqueue(outgoing.topic, { message, madeUpId, nowMs, checkAfterMs }, resolve, reject);
     });
   }
 
@@ -129,12 +139,13 @@ export class Producer {
   ): Promise<SendResult> {
     const nowMs = this.#cluster.environment.clock.nowMs();
     const message = this.#read(outgoing, nowMs);
+    const madeUpId = this.#fillInId(message);
     const context = { topic: checkName('topic', outgoing.topic), message, transactional: checkAfterMs !== undefined };
     try {
       hooks.beforeSend(context);
       const changed = toMessage({ ...message, topic: context.topic, deliverAt: message.deliverAtMs }, nowMs);
       const result = await new Promise<SendResult>((resolve, reject) =>
-        this.#enqueue(context.topic, changed, nowMs, checkAfterMs, resolve, reject),
+        this.#enqueue(context.topic, { message: changed, madeUpId, nowMs, checkAfterMs }, resolve, reject),
       );
       hooks.afterSend(context, { ok: true, result });
       return result;
@@ -150,25 +161,33 @@ export class Producer {
       const remedy = "Give one object, as in send({ topic: 'orders', body: 'text' }). Concurrent sends are batched.";
       throw new HoldMQError('INVALID_ARGUMENT', `The message is ${describeValue(outgoing)}.`, remedy);
     }
-    const message = toMessage(outgoing, nowMs);
-    message.messageId ||= this.#idPrefix + (this.#idCount++).toString(16).padStart(12, '0');
-    return message;
+    return toMessage(outgoing, nowMs);
+  }
+
+  #uniqueId(): string {
+    return this.#idPrefix + (this.#idCount++).toString(16).padStart(12, '0');
+  }
+
+  /** Gives an id to a message that has none, and returns it. */
+  #fillInId(message: Message): string | undefined {
+    if (message.messageId !== '') return undefined;
+    message.messageId = this.#uniqueId();
+    return message.messageId;
   }
 
   #enqueue(
     topic: string,
-    message: Message,
-    nowMs: number,
-    checkAfterMs: number | undefined,
+    { message, madeUpId, nowMs, checkAfterMs }: Draft,
     resolve: (result: SendResult) => void,
     reject: (error: HoldMQError) => void,
   ): void {
-    checkMessage(message, nowMs, checkAfterMs !== undefined);
+    const transactional = checkAfterMs !== undefined;
+    checkMessage(message, nowMs, transactional);
     const sentAtMs = this.#dispatcher.ticker.nowMs();
-    this.#dispatcher.add(
-      topic,
-      new PendingSend(message, encodeMessage(message), checkAfterMs, sentAtMs, resolve, reject),
-    );
+    const send = new PendingSend(message, encodeMessage(message), checkAfterMs, sentAtMs, resolve, reject);
+    const getsHandle = transactional || message.deliverAtMs !== 0;
+    if (getsHandle && message.messageId !== madeUpId) send.token = this.#uniqueId();
+    this.#dispatcher.add(topic, send);
   }
 
   #decide(handle: string, commit: boolean): Promise<void> {

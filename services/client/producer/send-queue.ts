@@ -10,6 +10,8 @@ export class PendingSend {
   readonly messageId: string;
   readonly orderKey: string;
   readonly deliverAtMs: number;
+  /** Set if it will have a handle, and the sender chose its id, which other messages may then share. */
+  token = '';
   /** Set for a keyed send, once the route is known. */
   queueId = 0;
   /** It has failed, though its batch may live on. */

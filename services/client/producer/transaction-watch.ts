@@ -77,8 +77,8 @@ export class CheckBack implements TransactionWatch {
           opened.send({ topic: this.topic });
           opened.end();
         },
-        onFrame: ({ message }) => {
-          this.#check(broker, message).catch((err: unknown) => {
+        onFrame: (question) => {
+          this.#check(broker, question).catch((err: unknown) => {
             environment.logger.warn(
               { err, topic: this.topic },
               'A transaction check failed; the broker will ask again.',
@@ -97,7 +97,7 @@ export class CheckBack implements TransactionWatch {
     };
   }
 
-  async #check(broker: string, bytes: Buffer): Promise<void> {
+  async #check(broker: string, { message: bytes, token }: WatchTransactionsResponse): Promise<void> {
     const message = decodeMessage(bytes);
     const { messageId, deliverAtMs } = message;
     const handle = formatHandle({
@@ -107,6 +107,7 @@ export class CheckBack implements TransactionWatch {
       strayBrokers: [],
       deliverAtMs,
       messageId,
+      token,
     });
     if (this.#checking.has(handle) || this.#checking.size >= CHECKS_AT_ONCE) return;
     this.#checking.add(handle);

@@ -37,7 +37,7 @@ test.each(['with', 'without'])(
       { queueId: 0, offset: 4 },
     ]);
 
-    environment.clock.startMs += 2 * 3_600_000;
+    environment.clock.leap(2 * 3_600_000);
     await store.schedule.deliverDue();
     for (const [queueId, round] of ['a', 'b'].entries()) {
       await store.transactions.end('orders', `open-${round}`, true);

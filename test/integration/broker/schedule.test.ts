@@ -67,3 +67,17 @@ test('an overdue transaction is put to each producer in turn, and is kept and sh
   await end('open', true);
   expect(await open()).toEqual([]);
 });
+
+test('a clock that steps back puts off no question about a transaction', async () => {
+  const timers = rig.clock.pendingTimers;
+  const { stream, frames } = rig.broker.open('WatchTransactions');
+  stream.send({ topic: 't' });
+  stream.end();
+  await eventually(() => expect(rig.clock.pendingTimers).toBeGreaterThan(timers));
+  await prepare('open');
+  rig.clock.startMs -= 3_600_000;
+  await eventually(() => {
+    rig.clock.advance(250);
+    expect(frames.length).toBeGreaterThanOrEqual(2);
+  });
+});

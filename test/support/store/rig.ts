@@ -87,7 +87,7 @@ export class StoreRig {
 
   /** Moves the clock in one jump, then lets timers and retention catch up. */
   async pass(durationMs: number) {
-    this.clock.startMs += durationMs;
+    this.clock.leap(durationMs);
     this.clock.advance(1000);
     await this.store.schedule.deliverDue();
     await this.store.retain();

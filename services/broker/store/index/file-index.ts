@@ -16,7 +16,7 @@ import {
   type Table,
 } from './index-format';
 import type { PageCache } from './page-cache';
-import { decodeRow, isDense, type Row, type SegmentIndex, type Span } from './segment-index';
+import { decodeRow, isDense, type Row, type SegmentIndex, type Span, type TimerKind } from './segment-index';
 
 /** The index file must be rebuilt from its segment. */
 export class GarbledIndex extends Error {}
@@ -29,9 +29,8 @@ export interface IndexFiles {
 
 /** The index of a sealed segment. Only its header and its spans are in memory. */
 export class FileIndex implements SegmentIndex {
-  nextDueAtMs: number;
-  /** The timers before this one are known to be no longer pending. */
-  #nextTimer = 0;
+  /** For each kind: the place in the timers' table before which none is pending, and the time that is due there. */
+  readonly #nextTimer: Record<TimerKind, { readonly place: number; readonly dueAtMs: number }>;
   readonly #spans: DataView;
   readonly #tables: ReturnType<typeof tablesOf>;
   readonly #seed: number;
@@ -45,7 +44,8 @@ export class FileIndex implements SegmentIndex {
     this.#spans = new DataView(new Uint8Array(spans).buffer);
     this.#tables = tablesOf(header);
     this.#seed = pageSeed(header, files.salt);
-    this.nextDueAtMs = header.timerCount > 0 ? header.firstDueAtMs : Infinity;
+    const first = { place: 0, dueAtMs: header.timerCount > 0 ? header.firstDueAtMs : Infinity };
+    this.#nextTimer = { scheduled: first, retry: first };
   }
 
   /** Undefined if the file is missing, garbled, or made for a segment of another size. */
@@ -91,18 +91,22 @@ export class FileIndex implements SegmentIndex {
     return rows;
   }
 
-  async dueTimers(nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]> {
+  nextDueAtMs(kind: TimerKind): number {
+    return this.#nextTimer[kind].dueAtMs;
+  }
+
+  async dueTimers(kind: TimerKind, nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]> {
     const { timers } = this.#tables;
     const due: Row[] = [];
-    for (let next = this.#nextTimer; next < timers.count;) {
+    for (let next = this.#nextTimer[kind].place; next < timers.count;) {
       for (const row of await this.#rows(timers, next, Math.min(timers.count, next + timers.perPage))) {
-        if (due.length === 0) [this.#nextTimer, this.nextDueAtMs] = [next, row.dueAtMs];
+        if (due.length === 0) this.#nextTimer[kind] = { place: next, dueAtMs: row.dueAtMs };
         if (row.dueAtMs > nowMs || due.length === limit) return due;
         if (isPending(row)) due.push(row);
         next++;
       }
     }
-    if (due.length === 0) [this.#nextTimer, this.nextDueAtMs] = [timers.count, Infinity];
+    if (due.length === 0) this.#nextTimer[kind] = { place: timers.count, dueAtMs: Infinity };
     return due;
   }
 

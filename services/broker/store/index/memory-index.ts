@@ -1,8 +1,9 @@
 import { Heap } from 'heap-js';
 import { EntryTable, type LogRecord } from '../log/record';
 import type { EntriesOperation } from '../state/operations';
+import { subscriptionOfRetryTopic } from '../state/queue';
 import { firstWhere } from '../../../runtime/binary-search';
-import { byDueTime, decodeRow, ROW, ROW_BYTES, type Row, type SegmentIndex, type Span } from './segment-index';
+import { byDueTime, decodeRow, ROW, ROW_BYTES, type Row, type SegmentIndex, type Span, type TimerKind } from './segment-index';
 
 const FIRST_CAPACITY = 64;
 
@@ -26,12 +27,15 @@ export class MemoryIndex implements SegmentIndex {
   readonly #queues = new Map<number, QueueRows>();
   readonly #allTimers: number[] = [];
   /** Those that may still be pending. */
-  readonly #timers = new Heap<number>((a, b) => this.#compareTimers(a, b));
+  readonly #timers: Record<TimerKind, Heap<number>> = {
+    scheduled: new Heap((a, b) => this.#compareTimers(a, b)),
+    retry: new Heap((a, b) => this.#compareTimers(a, b)),
+  };
 
   constructor(readonly base: number) {}
 
-  get nextDueAtMs(): number {
-    const next = this.#timers.peek();
+  nextDueAtMs(kind: TimerKind): number {
+    const next = this.#timers[kind].peek();
     return next === undefined ? Infinity : this.#dueAtMs(next);
   }
 
@@ -83,19 +87,21 @@ export class MemoryIndex implements SegmentIndex {
     return Promise.resolve(numbers.slice(skip).map((row) => this.#row(row)));
   }
 
-  dueTimers(nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]> {
+  dueTimers(kind: TimerKind, nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]> {
     const due = new Map<number, Row>();
-    while (due.size < limit && this.nextDueAtMs <= nowMs) {
-      const number = this.#timers.pop()!;
+    while (due.size < limit && this.nextDueAtMs(kind) <= nowMs) {
+      const number = this.#timers[kind].pop()!;
       const row = this.#row(number);
       if (isPending(row)) due.set(number, row);
     }
     // They stay until they are seen to have fired.
-    for (const number of due.keys()) this.#timers.push(number);
+    for (const number of due.keys()) this.#timers[kind].push(number);
     return Promise.resolve([...due.values()].sort(byDueTime));
   }
 
-  #addRun({ queue, first, count, atMs, dueAtMs }: EntriesOperation, table: EntryTable, recordStart: number): void {
+  #addRun(operation: EntriesOperation, table: EntryTable, recordStart: number): void {
+    const { queue, topicId, first, count, atMs, dueAtMs } = operation;
+    const timerKind = dueAtMs && (subscriptionOfRetryTopic(topicId) ? 'retry' : 'scheduled');
     let own = this.#queues.get(queue);
     if (!own) this.#queues.set(queue, (own = { rows: [], inOrder: true, first, last: -1, bytes: 0, newestAtMs: 0 }));
     own.inOrder &&= first > own.last;
@@ -119,7 +125,7 @@ export class MemoryIndex implements SegmentIndex {
       own.rows.push(number);
       own.bytes += table.length;
       for (let hash = 0; hash < table.hashCount; hash++) this.#addHash(table.hash(hash), number);
-      if (dueAtMs) this.#addTimer(number);
+      if (timerKind) this.#addTimer(timerKind, number);
     }
   }
 
@@ -144,9 +150,9 @@ export class MemoryIndex implements SegmentIndex {
     this.hashes[at + 1] = row;
   }
 
-  #addTimer(row: number): void {
+  #addTimer(kind: TimerKind, row: number): void {
     this.#allTimers.push(row);
-    this.#timers.push(row);
+    this.#timers[kind].push(row);
   }
 
   #compareTimers(a: number, b: number): number {

@@ -28,18 +28,25 @@ export interface Span {
 
 export const isDense = ({ first, last, count }: Span): boolean => last - first + 1 === count;
 
+/** A scheduled message is due by the wall clock, and a retry by the `RetryClock`, so each kind has its own order. */
+export const TIMER_KINDS = ['scheduled', 'retry'] as const;
+export type TimerKind = (typeof TIMER_KINDS)[number];
+
 /** One segment's share of the consume queues, the key index and the timers. It is derived from the segment alone. */
 export interface SegmentIndex {
-  /** No timer that is still pending is due before this. */
-  readonly nextDueAtMs: number;
+  /** No timer of the kind that is still pending is due before this. */
+  nextDueAtMs(kind: TimerKind): number;
   span(queue: number): Span | undefined;
   spans(): Span[];
   /** The queue's first rows at or above an offset. */
   rows(queue: number, from: number, limit: number): Promise<Row[]>;
   /** Rows with an id or key of this hash, the latest first, after passing over `skip` of them. */
   rowsWithHash(hash: number, skip: number, limit: number): Promise<Row[]>;
-  /** The earliest pending timers that are due. A timer that is seen to be no longer pending is never offered again. */
-  dueTimers(nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]>;
+  /**
+   * The earliest pending timers of a kind that are due. `isPending` must refuse those of the other kind. A timer that it
+   * has refused is never offered again for this kind.
+   */
+  dueTimers(kind: TimerKind, nowMs: number, limit: number, isPending: (row: Row) => boolean): Promise<Row[]>;
 }
 
 export const byDueTime = (a: Row, b: Row): number => a.dueAtMs - b.dueAtMs || a.queue - b.queue || a.offset - b.offset;

@@ -32,6 +32,8 @@ export interface Envelope {
   /** For a dead letter: the topic whose retry queue a redrive sends it to. */
   readonly topicId?: string;
   readonly failure?: Failure;
+  /** For a scheduled or prepared message, also once it is delivered or withdrawn: the token in its handle. */
+  readonly token?: string;
 }
 
 /** A message to store. */

@@ -17,7 +17,7 @@ export interface EntriesOperation {
   readonly first: number;
   readonly count: number;
   readonly atMs: number;
-  /** For timers: when each is due. */
+  /** For timers: when each is due. For retries, this and `atMs` are readings of the `RetryClock`. */
   readonly dueAtMs?: readonly number[] | undefined;
   /** They were copied from an old segment, and change no state. */
   readonly copied?: true;
@@ -27,6 +27,10 @@ export interface EntriesOperation {
 export interface Transaction {
   readonly topicId: string;
   readonly messageId: string;
+  /** Tells it from other messages with its id. */
+  readonly token?: string | undefined;
+  /** The CRC-32 of its bytes, which tells a resend from another message. Absent in format 1. */
+  readonly crc?: number;
   /** Its offset among the topic's prepared messages. */
   readonly offset: number;
   readonly preparedAtMs: number;
@@ -56,7 +60,7 @@ export type Operation =
   /** Timers, prepared messages or dead letters are no longer pending. */
   | { readonly op: 'settle'; readonly topicId: string; readonly queueId: number; readonly offsets: readonly number[] }
   | { readonly op: 'prepare'; readonly transaction: Transaction }
-  | { readonly op: 'decide'; readonly topicId: string; readonly messageId: string }
+  | { readonly op: 'decide'; readonly topicId: string; readonly messageId: string; readonly token?: string | undefined }
   | { readonly op: 'ack'; readonly cursor: CursorKey; readonly ranges: readonly number[] }
   /** Why an acknowledged message was not handled. Without a reason, it has been redriven. */
   | { readonly op: 'unhandled'; readonly cursor: CursorKey; readonly offset: number; readonly reason?: UnhandledReason }

@@ -15,6 +15,10 @@ const MAX_DAMAGE_REPORTS = 1000;
 
 export const pairKey = (first: string, second: string): string => `${first}/${second}`;
 
+/** Only the id can contain a slash, so it comes last. */
+export const transactionKey = (named: Pick<Transaction, 'topicId' | 'messageId' | 'token'>): string =>
+  `${named.topicId}/${named.token ?? ''}/${named.messageId}`;
+
 /** All that the log says, apart from the messages. Only `apply` changes it, live and in recovery alike. */
 export class State {
   readonly specs = new SpecCatalog();
@@ -32,7 +36,7 @@ export class State {
   readonly subscriptions = new Map<string, Map<string, SubscriptionState>>();
   /** Each producer's last batch, by topic and producer id. The least recent come first. */
   readonly series = new Map<string, { sequence: number; atMs: number }>();
-  /** By topic and message id, the oldest first. */
+  /** By `transactionKey`, the oldest first. */
   readonly transactions = new Map<string, Transaction>();
   /** By log position. Accepted reports are kept so that the same bytes are not reported again. */
   readonly damage = new Map<number, Damage & { accepted: boolean }>();
@@ -110,10 +114,10 @@ export class State {
       }
       case 'prepare': {
         const { transaction } = operation;
-        return void this.transactions.set(pairKey(transaction.topicId, transaction.messageId), transaction);
+        return void this.transactions.set(transactionKey(transaction), transaction);
       }
       case 'decide':
-        return void this.transactions.delete(pairKey(operation.topicId, operation.messageId));
+        return void this.transactions.delete(transactionKey(operation));
       case 'fail':
         return void this.#cursor(operation.cursor)?.failures.set(operation.offset, operation.failure);
       case 'lease': {

@@ -1,4 +1,4 @@
-import { batch, numbered } from '../../../support/store/contents';
+import { batch, entry, numbered } from '../../../support/store/contents';
 import { eventually } from '../../../support/eventually';
 import { StoreRig } from '../../../support/store/rig';
 
@@ -46,6 +46,18 @@ describe('scheduled messages', () => {
     expect(await rig.ids()).toEqual(['stays']);
     await expect(rig.store.schedule.cancel('orders', 'stays')).rejects.toMatchObject({ code: 'CONFLICT' });
     await expect(rig.store.schedule.cancel('orders', 'never')).rejects.toMatchObject({ code: 'MESSAGE_NOT_FOUND' });
+  });
+
+  test('a handle without a token, as 0.1.0 gave them, names the message with its id and time', async () => {
+    const rig = await StoreRig.start();
+    const [early, late] = [rig.clock.nowMs() + 5000, rig.clock.nowMs() + 9000];
+    await rig.send([early, late].map((deliverAtMs) => ({ messageId: 'timeout', deliverAtMs })));
+    await rig.store.schedule.cancel('orders', 'timeout', { deliverAtMs: early });
+    await rig.pass(9000);
+    expect(await rig.ids()).toEqual(['timeout']);
+    await rig.store.schedule.cancel('orders', 'timeout', { deliverAtMs: early });
+    const tooLate = rig.store.schedule.cancel('orders', 'timeout', { deliverAtMs: late });
+    await expect(tooLate).rejects.toMatchObject({ code: 'CONFLICT' });
   });
 
   test('an index that outlives the firing of its timers does not lose them', async () => {
@@ -111,6 +123,30 @@ describe('transactions', () => {
     });
     await expect(end('never', true)).rejects.toMatchObject({ code: 'MESSAGE_NOT_FOUND' });
     expect(await rig.ids()).toEqual(['yes']);
+  });
+
+  test('without tokens, a second message with an open id is refused', async () => {
+    const rig = await StoreRig.start();
+    prepare(rig, 'tx');
+    expect(() => prepare(rig, { messageId: 'tx', body: Buffer.from('another') })).toThrow(/Another prepared message/);
+  });
+
+  test('a token outlasts crashes and copying forward, and goes with the message to its timer', async () => {
+    const rig = await StoreRig.start();
+    const message = entry({ messageId: 'tx', deliverAtMs: rig.clock.nowMs() + 300 * DAY_MS });
+    const messages = ['a', 'b', 'b'].map((token) => ({ ...message, envelope: { token } }));
+    rig.store.append({ ...batch('orders', 0, [], { transactional: true }), queues: [{ queueId: 0, messages }] });
+    await rig.sendEach(numbered('filler', 60), 'orders', 1);
+    rig.store.groups.ack(rig.cursor(1), [0, 60]);
+    await rig.pass(100 * DAY_MS);
+    await rig.crash();
+    expect(rig.store.transactions.open().map(({ token }) => token)).toEqual(['a', 'b']);
+    await expect(rig.store.transactions.end('orders', 'tx', true)).rejects.toMatchObject({ code: 'MESSAGE_NOT_FOUND' });
+    for (const token of ['a', 'b']) await rig.store.transactions.end('orders', 'tx', true, token);
+    await rig.store.schedule.cancel('orders', 'tx', { token: 'a' });
+    await rig.crash();
+    await rig.pass(200 * DAY_MS);
+    expect([await rig.ids(), rig.store.transactions.open()]).toEqual([['tx'], []]);
   });
 
   test('a committed message still waits for its delivery time', async () => {

@@ -11,6 +11,7 @@ test('a handle carries any message id, and is safe in a URL or a shell', () => {
     strayBrokers: fc.array(name),
     deliverAtMs: fc.nat(),
     messageId: fc.string({ unit: 'binary', minLength: 1 }),
+    token: fc.stringMatching(/^[0-9a-f]{0,32}$/),
   });
   const roundTrip = fc.property(fields, (given) => {
     expect(formatHandle(given)).toMatch(/^[\w.,:-]+$/);
@@ -27,6 +28,7 @@ test('a handle stored by the first version is still read', () => {
     strayBrokers: ['broker-0'],
     deliverAtMs: 1767225600000,
     messageId: 'id-1',
+    token: '',
   });
 });
 

@@ -1,0 +1,34 @@
+import type { Clock } from '../../runtime/clock';
+import type { Segments } from './log/segments';
+import { subscriptionOfRetryTopic } from './state/queue';
+import type { State } from './state/state';
+
+/** The latest reading of the retry clock at which a retry that may still be pending was stored. */
+function lastReadingMs(state: State, segments: Segments): number {
+  const waiting = state.queues().filter(({ topicId, pending }) => pending?.size && subscriptionOfRetryTopic(topicId));
+  let latestMs = 0;
+  for (const { index } of segments.list) {
+    for (const { number } of waiting) latestMs = Math.max(latestMs, index.span(number)?.newestAtMs ?? 0);
+  }
+  return latestMs;
+}
+
+/**
+ * The time in which retries are stored and fall due. A retry's delay is a duration, so this follows the monotonic clock.
+ * It starts from the wall clock, so that the time between two runs counts, but never from before a pending retry began.
+ */
+export class RetryClock {
+  readonly #offsetMs: number;
+
+  constructor(
+    private readonly clock: Clock,
+    state: State,
+    segments: Segments,
+  ) {
+    this.#offsetMs = Math.max(clock.nowMs(), lastReadingMs(state, segments)) - clock.monotonicMs();
+  }
+
+  nowMs(): number {
+    return Math.floor(this.clock.monotonicMs() + this.#offsetMs);
+  }
+}
