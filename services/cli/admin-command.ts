@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { Admin } from '../client/admin/admin';
-import { withConnectionFlags, type ConnectionFlags } from './connection-flags';
+import { connectionOf, withConnectionFlags, type ConnectionFlags } from './connection-flags';
 import { durationMs } from './flag-values';
 
 export interface AdminFlags extends ConnectionFlags {
@@ -39,7 +39,7 @@ export const withAdmin =
   async (...given: unknown[]): Promise<void> => {
     const flags = given.at(-2) as Flags;
     const { Admin } = await import('../client/admin/admin.js');
-    const admin = new Admin({ ...flags, requestTimeoutMs: flags.timeout });
+    const admin = new Admin({ ...connectionOf(flags), requestTimeoutMs: flags.timeout });
     try {
       await run(admin, flags, ...(given.slice(0, -2) as Operands));
     } finally {

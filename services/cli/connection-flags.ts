@@ -5,13 +5,18 @@ import { addressList, flagValue } from './flag-values';
 
 export const DEFAULT_NAMESRV = '127.0.0.1:9876';
 
-/** These fit the library's `ConnectionOptions` as they are. */
 export interface ConnectionFlags extends ClientSecurityOptions {
   readonly namesrv: string[];
   readonly brokerAddresses?: Record<string, string>;
 }
 
-const brokerAddresses = flagValue((text) => Object.fromEntries(parseBrokerAddresses(text)));
+/** The library's `ConnectionOptions` among a command's flags. It would refuse the others. */
+export function connectionOf(flags: ConnectionFlags): ConnectionFlags {
+  const { namesrv, brokerAddresses, user, password, passwordFile, tls, tlsCa } = flags;
+  return { namesrv, brokerAddresses, user, password, passwordFile, tls, tlsCa };
+}
+
+const addressesByBroker = flagValue((text) => Object.fromEntries(parseBrokerAddresses(text)));
 
 /** The flags of every command that talks to a cluster. */
 export const withConnectionFlags = (command: Command): Command =>
@@ -25,7 +30,7 @@ export const withConnectionFlags = (command: Command): Command =>
     .option(
       '--broker-addresses <list>',
       'NAME=HOST:PORT,... to dial instead of what brokers advertise',
-      brokerAddresses,
+      addressesByBroker,
     )
     .option('--user <name>', 'who to sign in as')
     .option('--password <password>', "the user's password; other processes can see a flag, so prefer the variable")

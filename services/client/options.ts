@@ -1,5 +1,5 @@
 import { HoldMQError, quote } from '../protocol/errors';
-import { normalizeFilter } from '../protocol/filter/filter';
+import { filterOfTags, normalizeFilter } from '../protocol/filter/filter';
 import type { Filter } from '../protocol/generated/wire';
 
 /** Shows what a caller passed, without showing what an object contains. */
@@ -37,17 +37,22 @@ export function booleanOption(name: string, value: unknown, fallback: boolean): 
   throw invalidOption(name, value, 'Give true or false.');
 }
 
-/** Tags such as `'paid || refunded'`, or an SQL-92 condition on the properties. */
-export type MessageFilter = string | { readonly tags?: string; readonly sql?: string };
+/** Tags such as `'paid || refunded'`, a list of tags that are taken as they stand, or an SQL-92 condition. */
+export type MessageFilter = string | { readonly tags?: string | readonly string[]; readonly sql?: string };
+
+const FILTER_FIELDS: readonly string[] = ['tags', 'sql', 'literalTags'] satisfies (keyof Filter)[];
 
 /** Anything misshapen is refused, since taking it for "all messages" would hide the mistake. */
 export function filterOption(value: unknown): Filter {
   if (typeof value === 'string') return normalizeFilter({ tags: value });
-  const given = value ?? {};
+  const given: { readonly tags?: unknown } = value ?? {};
   const plain = Object.prototype.toString.call(given) === '[object Object]';
-  if (plain && Object.keys(given).every((key) => key === 'tags' || key === 'sql')) {
-    return normalizeFilter(given);
+  const unknown = plain ? Object.keys(given).find((key) => !FILTER_FIELDS.includes(key)) : undefined;
+  if (plain && unknown === undefined) {
+    const listed = Array.isArray(given.tags) ? filterOfTags(given.tags) : undefined;
+    return normalizeFilter({ ...(given as Filter), ...(listed && { tags: listed.tags, literalTags: true }) });
   }
-  const remedy = `Give tags as 'a || b', or { sql: "a > 1" }.`;
-  throw new HoldMQError('INVALID_FILTER', 'The filter is neither tags nor SQL.', remedy);
+  const problem =
+    unknown === undefined ? 'The filter is neither tags nor SQL.' : `A filter has no field ${quote(unknown)}.`;
+  throw new HoldMQError('INVALID_FILTER', problem, `Give 'a || b', { tags: ['a', 'b'] } or { sql: "a > 1" }.`);
 }

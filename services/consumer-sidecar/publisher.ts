@@ -89,7 +89,8 @@ export class Publisher {
       const message = Buffer.isBuffer(given) ? decodeMessage(given) : given;
       messageId = message.messageId;
       const outgoing = { topic, deliverAt: message.deliverAtMs, ...message };
-      return await (options.transactional ? this.producer.prepare(outgoing, options) : this.producer.send(outgoing));
+      const { transactional, checkAfterMs } = options;
+      return await (transactional ? this.producer.prepare(outgoing, { checkAfterMs }) : this.producer.send(outgoing));
     } catch (thrown) {
       return { messageId, error: asHoldMQError(thrown) };
     }

@@ -49,12 +49,15 @@ function checkSizes(message: Message): void {
 const malformed = (problem: string, remedy: string): HoldMQError =>
   new HoldMQError('MESSAGE_MALFORMED', problem, remedy);
 
+/** Whether a tag filter can name it. */
+export const isSelectableTag = (tag: string): boolean => tag !== '*' && !tag.includes('||') && tag === tag.trim();
+
 /** Throws unless the message may be stored. Producers and brokers apply the same rules. */
 export function checkMessage(message: Message, nowMs: number, transactional: boolean): void {
   checkSizes(message);
   const { tag, orderKey, deliverAtMs } = message;
   if (message.messageId === '') throw malformed('The message has no id.', 'Give it a unique message_id.');
-  if (tag !== '' && (tag === '*' || tag.includes('||') || tag !== tag.trim())) {
+  if (tag !== '' && !isSelectableTag(tag)) {
     const remedy = 'A tag cannot be "*", contain "||", or start or end with a space.';
     throw malformed(`No tag filter could select the tag ${quote(tag)}.`, remedy);
   }

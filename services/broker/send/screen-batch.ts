@@ -28,7 +28,8 @@ export function checkBatch({ queues, producerId, sequence }: Batch): void {
   if (count > LIMITS.messagesPerBatch)
     throw overLimit("The batch's number of messages", count, LIMITS.messagesPerBatch);
   for (const { messages, tokens } of queues) {
-    if (tokens.length === 0 || (tokens.length === messages.length && tokens.every((token) => TOKEN.test(token)))) continue;
+    if (tokens.length === 0 || (tokens.length === messages.length && tokens.every((token) => TOKEN.test(token))))
+      continue;
     const remedy = 'Give none, or one for each message, of up to 64 characters of A-Z a-z 0-9 _ -';
     throw new HoldMQError('INVALID_ARGUMENT', "The batch's tokens are malformed.", remedy);
   }

@@ -50,7 +50,9 @@ export function enqueue(
 ): number {
   const queue = state.queue(topicId, queueId);
   if (!entries.some(isScheduled)) return change.append(queue, entries);
-  const scheduled = entries.filter(isScheduled).map((entry) => ({ ...entry, envelope: { ...entry.envelope, queueId } }));
+  const scheduled = entries
+    .filter(isScheduled)
+    .map((entry) => ({ ...entry, envelope: { ...entry.envelope, queueId } }));
   const dueAtMs = scheduled.map(({ message }) => message.deliverAtMs);
   change.append(state.queue(topicId, TIMERS), scheduled, dueAtMs);
   return change.append(

@@ -37,7 +37,8 @@ export class Transactions {
     }
     const change = journal.change().add({ op: 'decide', topicId, ...held });
     change.settle(state.queue(topicId, PREPARED), [transaction.offset]);
-    if (loaded) enqueue(state, change, topicId, loaded.envelope?.queueId ?? 0, [entryOf(loaded, token ? { token } : undefined)]);
+    if (loaded)
+      enqueue(state, change, topicId, loaded.envelope?.queueId ?? 0, [entryOf(loaded, token ? { token } : undefined)]);
     else noteWithdrawal(state, change, topicId, held);
     journal.write(change, commit ? 'move' : 'bookkeeping');
   }
@@ -50,7 +51,13 @@ export class Transactions {
   async #confirm(topicId: string, held: HeldMessage, commit: boolean): Promise<void> {
     const { messageId } = held;
     const findIn = (wants: (queueId: number) => boolean): Promise<Hit | undefined> =>
-      lookUpId(this.core, topicId, messageId, ({ queueId }) => wants(queueId), (entry) => isEntryOf(held, entry));
+      lookUpId(
+        this.core,
+        topicId,
+        messageId,
+        ({ queueId }) => wants(queueId),
+        (entry) => isEntryOf(held, entry),
+      );
     const committed = await findIn((queueId) => queueId !== PREPARED && queueId !== WITHDRAWN);
     const decided = committed ?? (await findIn((queueId) => queueId === WITHDRAWN));
     if (!decided) {

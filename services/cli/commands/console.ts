@@ -1,5 +1,5 @@
 import { InvalidArgumentError, type Command } from 'commander';
-import { withConnectionFlags, type ConnectionFlags } from '../connection-flags';
+import { connectionOf, withConnectionFlags, type ConnectionFlags } from '../connection-flags';
 import { withServiceFlags, type ServiceFlags } from '../service-flags';
 
 interface ConsoleFlags extends ServiceFlags, ConnectionFlags {
@@ -33,7 +33,10 @@ export function addConsoleCommand(program: Command): void {
       import('../../console/console.js'),
     ]);
     await runService('console', flags, ({ environment, security }) =>
-      startConsole({ listen: flags.listen, security, connection: flags, allowedHosts: flags.allowHost }, environment),
+      startConsole(
+        { listen: flags.listen, security, connection: connectionOf(flags), allowedHosts: flags.allowHost },
+        environment,
+      ),
     );
   });
 }

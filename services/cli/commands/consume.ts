@@ -1,6 +1,6 @@
 import { Option, type Command } from 'commander';
 import { systemClock } from '../../runtime/clock';
-import { withConnectionFlags, type ConnectionFlags } from '../connection-flags';
+import { connectionOf, withConnectionFlags, type ConnectionFlags } from '../connection-flags';
 import { durationMs, wholeNumber } from '../flag-values';
 import type { PrintOptions } from '../print-messages';
 import { stopSignal } from '../stop-signal';
@@ -51,7 +51,7 @@ async function run(topic: string, flags: ConsumeFlags): Promise<void> {
   const stop = new AbortController();
   const stopped = stopSignal().then(() => stop.abort());
   const { group, from, tags, sql } = flags;
-  const options = { connection: flags, topic, filter: { tags, sql }, from, signal: stop.signal };
+  const options = { connection: connectionOf(flags), topic, filter: { tags, sql }, from, signal: stop.signal };
   const source = group === undefined ? readerSource(options) : groupSource(group, options);
   try {
     await Promise.race([source.start(), stopped]);

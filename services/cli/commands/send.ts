@@ -4,7 +4,7 @@ import type { Producer } from '../../client/producer/producer';
 import { asHoldMQError, HoldMQError } from '../../protocol/errors';
 import { LIMITS } from '../../protocol/limits';
 import { checkName } from '../../protocol/names';
-import { withConnectionFlags, type ConnectionFlags } from '../connection-flags';
+import { connectionOf, withConnectionFlags, type ConnectionFlags } from '../connection-flags';
 import { durationMs, repeated } from '../flag-values';
 import { readLines } from '../lines';
 import { count } from '../report';
@@ -54,7 +54,7 @@ Examples:
 async function run(topic: string, body: string | undefined, flags: SendFlags): Promise<void> {
   checkName('topic', topic);
   const { Producer } = await import('../../client/producer/producer.js');
-  const producer = new Producer(flags);
+  const producer = new Producer(connectionOf(flags));
   const { tag, key: keys, orderKey, property: properties, delay } = flags;
   const send: Send = (body) =>
     producer.send({ topic, body, tag, keys, orderKey, properties, deliverAt: delay && Date.now() + delay });

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { LIMITS } from '../../protocol/limits';
-import { withConnectionFlags, type ConnectionFlags } from '../connection-flags';
+import { connectionOf, withConnectionFlags, type ConnectionFlags } from '../connection-flags';
 import { durationMs, sizeBytes, wholeNumber } from '../flag-values';
 import { withServiceFlags, type ServiceFlags } from '../service-flags';
 
@@ -51,7 +51,7 @@ export function addSidecarCommand(program: Command): void {
       hooks: flags.otlp ? [tracing()] : [],
     };
     await runService('sidecar', flags, ({ environment, security }) =>
-      startSidecar({ listen: flags.listen, security, connection: flags, ...settings }, environment),
+      startSidecar({ listen: flags.listen, security, connection: connectionOf(flags), ...settings }, environment),
     );
   });
 }

@@ -34,7 +34,7 @@ export class Admin {
 
   constructor(options: AdminOptions) {
     const timeoutMs = integerOption('requestTimeoutMs', options?.requestTimeoutMs, { fallback: 5000 });
-    const { cluster, release } = useCluster(options);
+    const { cluster, release } = useCluster('Admin', options);
     const link = new AdminLink(cluster, timeoutMs);
     this.#link = link;
     this.#release = release;

@@ -7,6 +7,7 @@ import { systemEnvironment, type Environment } from '../../runtime/environment';
 import { createLogger, type Logger } from '../../runtime/logger';
 import { Channel, DEFAULT_CONNECT_TIMEOUT_MS, type Method } from '../../runtime/rpc/channel';
 import { ClientSecurity, type ClientSecurityOptions } from '../../runtime/security/client-security';
+import { refuseUnknownClientOptions, type AllListed, type ClientClass } from '../client-option-names';
 import { integerOption, invalidOption } from '../options';
 import { parseBrokerAddresses, type BrokerAddresses } from './broker-addresses';
 import { BrokerDirectory } from './broker-directory';
@@ -51,6 +52,7 @@ export class Cluster {
   #closed = false;
 
   constructor(options: ConnectionOptions, environment?: Environment) {
+    refuseUnknownClientOptions('Cluster', options);
     const addresses = parseAddressList(namesrvOption(options));
     const dialling = {
       security: new ClientSecurity(options),
@@ -149,8 +151,15 @@ export class Cluster {
   }
 }
 
-/** The cluster that a client's options name, and how to let go of it: only a cluster of its own is closed. */
-export function useCluster(options: ClientOptions): { readonly cluster: Cluster; readonly release: () => void } {
+/**
+ * The cluster that a client's options name, and how to let go of it: only a cluster of its own is closed. Every public
+ * client starts with this, so it is also where unknown options are refused.
+ */
+export function useCluster<Client extends ClientClass, Options extends ClientOptions>(
+  client: Client,
+  options: AllListed<Client, Options>,
+): { readonly cluster: Cluster; readonly release: () => void } {
+  refuseUnknownClientOptions(client, options);
   const shared = (options as { cluster?: unknown } | undefined)?.cluster;
   if (shared instanceof Cluster) return { cluster: shared, release: () => undefined };
   const cluster = new Cluster(options as ConnectionOptions);

@@ -44,7 +44,7 @@ export class PushConsumer {
   #closing: Promise<void> | undefined;
 
   constructor(options: PushConsumerOptions) {
-    ({ cluster: this.#cluster, release: this.#releaseCluster } = useCluster(options));
+    ({ cluster: this.#cluster, release: this.#releaseCluster } = useCluster('PushConsumer', options));
     const read = (name: keyof HandlerOptions, fallback: number, max?: number): number =>
       integerOption(name, options[name], { fallback, max });
     this.#concurrency = read('concurrency', 20);

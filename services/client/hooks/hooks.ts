@@ -3,6 +3,7 @@ import type { Logger } from '../../runtime/logger';
 import { invalidOption } from '../options';
 import type { SendResult } from '../producer/outgoing-message';
 import type { ReceivedMessage } from '../received-message';
+import { nearestName, unknownName } from '../unknown-names';
 
 /** One send. `beforeSend` and `afterSend` get the same object, so it can be the key of a `WeakMap`. */
 export interface SendContext {
@@ -44,6 +45,25 @@ export interface HookOptions {
   readonly hooks?: readonly Hooks[];
 }
 
+const HOOK_NAMES: readonly string[] = [
+  'beforeSend',
+  'afterSend',
+  'beforeConsume',
+  'aroundHandler',
+  'afterConsume',
+] satisfies (keyof Hooks)[];
+
+/** The object may have state and helpers of its own, so a function is refused only if it must have been meant as a hook. */
+function refuseMisspeltHooks(hooks: Hooks): void {
+  const hasHook = (name: string): boolean => hooks[name as keyof Hooks] !== undefined;
+  for (const [name, value] of Object.entries(hooks)) {
+    if (typeof value !== 'function' || HOOK_NAMES.includes(name)) continue;
+    const near = nearestName(name, HOOK_NAMES);
+    const isHelper = near === undefined ? HOOK_NAMES.some(hasHook) : hasHook(near);
+    if (!isHelper) throw unknownName('INVALID_CONFIG', 'There is no hook', name, HOOK_NAMES);
+  }
+}
+
 /** Runs a client's hooks. Except in `beforeSend` and `aroundHandler`, one that throws is logged and changes nothing. */
 export class HookChain {
   readonly #reversed: readonly Hooks[];
@@ -54,6 +74,7 @@ export class HookChain {
     if (list.some((entry) => typeof entry !== 'object' || entry === null)) {
       throw invalidOption('hooks', hooks, 'Give a list of objects, as in [tracing(), { beforeSend() {} }].');
     }
+    list.forEach(refuseMisspeltHooks);
     return list.length > 0 ? new HookChain(list, logger) : undefined;
   }
 

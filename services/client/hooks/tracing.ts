@@ -14,6 +14,7 @@ import {
 } from '@opentelemetry/api';
 import { HoldMQError, messageOf } from '../../protocol/errors';
 import type { Message } from '../../protocol/message';
+import { refuseUnknownOptions } from '../unknown-names';
 import type { ConsumeContext, ConsumeOutcome, Hooks, SendContext, SendOutcome } from './hooks';
 
 export interface TracingOptions {
@@ -81,7 +82,9 @@ function end(span: Span | undefined, outcome: SendOutcome | ConsumeOutcome): voi
 }
 
 /** Hooks that make OpenTelemetry spans for sends and handlers, and carry the W3C trace context in the message. */
-export function tracing({ tracerProvider = trace.getTracerProvider() }: TracingOptions = {}): Hooks {
+export function tracing(options: TracingOptions = {}): Hooks {
+  refuseUnknownOptions('tracing', options, ['tracerProvider']);
+  const { tracerProvider = trace.getTracerProvider() } = options;
   const tracer = tracerProvider.getTracer('holdmq');
   const spans = new WeakMap<SendContext | ConsumeContext, Span>();
   return {

@@ -20,13 +20,20 @@ const HANDLE = /^(scheduled|transaction):([\w.-]+):([\w.,-]+):(\d{1,15}):([\w-]+
 
 export function formatHandle(fields: HandleFields): string {
   const { kind, topic, broker, strayBrokers, deliverAtMs, messageId, token } = fields;
-  const parts = [kind, topic, [broker, ...strayBrokers].join(), deliverAtMs, Buffer.from(messageId).toString('base64url')];
+  const parts = [
+    kind,
+    topic,
+    [broker, ...strayBrokers].join(),
+    deliverAtMs,
+    Buffer.from(messageId).toString('base64url'),
+  ];
   return (token === '' ? parts : [...parts, token]).join(':');
 }
 
 /** Throws `INVALID_HANDLE` unless it is a handle of that kind. */
 export function parseHandle(handle: unknown, kind: HandleFields['kind']): HandleFields {
-  const [, found, topic, names, deliverAtMs, id, token = ''] = HANDLE.exec(typeof handle === 'string' ? handle.trim() : '') ?? [];
+  const [, found, topic, names, deliverAtMs, id, token = ''] =
+    HANDLE.exec(typeof handle === 'string' ? handle.trim() : '') ?? [];
   if (found !== kind) {
     const [what, source] = kind === 'scheduled' ? ['scheduled', 'send'] : ['transactional', 'prepare'];
     const problem = `${describeValue(handle)} is not the handle of a ${what} message.`;

@@ -16,7 +16,13 @@ function unlessAbsent(error: unknown): void {
 export async function cancelScheduled(cluster: Cluster, handle: string, timeoutMs: number): Promise<void> {
   const { topic, broker, strayBrokers, messageId, token, deliverAtMs } = parseHandle(handle, 'scheduled');
   const cancelAt = (name: string): Promise<unknown> =>
-    cluster.callBroker(topic, name, BROKER_SERVICE.CancelScheduled, { topic, messageId, token, deliverAtMs }, timeoutMs);
+    cluster.callBroker(
+      topic,
+      name,
+      BROKER_SERVICE.CancelScheduled,
+      { topic, messageId, token, deliverAtMs },
+      timeoutMs,
+    );
   await Promise.all([cancelAt(broker), ...strayBrokers.map((stray) => cancelAt(stray).catch(unlessAbsent))]);
 }
 

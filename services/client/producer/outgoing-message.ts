@@ -3,6 +3,7 @@ import { HoldMQError, quote } from '../../protocol/errors';
 import type { Message } from '../../protocol/message';
 import { parseTime } from '../cluster/start-position';
 import { describeValue } from '../options';
+import { unknownName } from '../unknown-names';
 
 /** What `Producer.send` takes. */
 export interface OutgoingMessage {
@@ -99,8 +100,57 @@ function bornTimeOf(bornAtMs: unknown, nowMs: number): number {
   throw wrong('bornAtMs', bornAtMs, 'Give Unix milliseconds, or leave it out.');
 }
 
+const FIELDS: readonly string[] = Object.keys({
+  topic: true,
+  body: true,
+  tag: true,
+  keys: true,
+  properties: true,
+  orderKey: true,
+  deliverAt: true,
+  messageId: true,
+  bornAtMs: true,
+  traceparent: true,
+  tracestate: true,
+} satisfies Record<keyof OutgoingMessage, true>);
+const FIELD_SET = new Set(FIELDS);
+
+/** What else a message has that was received, or found by `Admin`. It says where that one was, and is not sent on. */
+const FIELDS_OF_STORED = new Set([
+  'deliverAtMs',
+  'storedAtMs',
+  'broker',
+  'queueId',
+  'offset',
+  'attempt',
+  'failure',
+  'bodyBytes',
+  'groups',
+]);
+
+/** A field that is ignored looks like one that works, so only those that HoldMQ itself put on the message may be. */
+function refuseUnknownFields(outgoing: OutgoingMessage, nowMs: number): void {
+  for (const name in outgoing) {
+    if (FIELD_SET.has(name)) continue;
+    const isFromHoldMQ = FIELDS_OF_STORED.has(name) && outgoing.bornAtMs !== undefined;
+    if (!isFromHoldMQ || (name === 'deliverAtMs' && asksForDelay(outgoing, nowMs))) {
+      throw unknownName('INVALID_ARGUMENT', 'A message to send has no field', name, FIELDS);
+    }
+  }
+}
+
+/** Whether `deliverAtMs` is a time still to come. A received message's has passed, at least by its broker's clock. */
+function asksForDelay(
+  outgoing: OutgoingMessage & { deliverAtMs?: number; storedAtMs?: number },
+  nowMs: number,
+): boolean {
+  const { deliverAt, deliverAtMs = 0, storedAtMs = 0 } = outgoing;
+  return deliverAt === undefined && deliverAtMs > Math.max(nowMs, storedAtMs);
+}
+
 /** Reads what a caller passed, who may have had no compiler to check it. The id is empty if none was given. */
 export function toMessage(outgoing: OutgoingMessage, nowMs: number): Message {
+  refuseUnknownFields(outgoing, nowMs);
   return {
     messageId: textOf('messageId', outgoing.messageId),
     body: bodyOf(outgoing.body),

@@ -6,6 +6,7 @@ import { finishesWithin } from '../../runtime/clock';
 import { useCluster, type Cluster } from '../cluster/cluster';
 import { HookChain } from '../hooks/hooks';
 import { describeValue, integerOption } from '../options';
+import { refuseUnknownOptions } from '../unknown-names';
 import { Dispatcher } from './dispatcher';
 import { cancelScheduled, endTransaction } from './held-messages';
 import { toMessage, type OutgoingMessage, type SendResult } from './outgoing-message';
@@ -49,7 +50,7 @@ export class Producer {
   #closing: Promise<void> | undefined;
 
   constructor(options: ProducerOptions) {
-    ({ cluster: this.#cluster, release: this.#release } = useCluster(options));
+    ({ cluster: this.#cluster, release: this.#release } = useCluster('Producer', options));
     const { logger, random } = this.#cluster.environment;
     this.#dispatcher = new Dispatcher(this.#cluster, resolveProducerSettings(options));
     this.#hooks = HookChain.of(options, logger);
@@ -73,6 +74,7 @@ export class Producer {
 
   /** Stores a message that nobody receives until `commit`. */
   async prepare(message: OutgoingMessage, options?: PrepareOptions): Promise<PrepareResult> {
+    refuseUnknownOptions('prepare', options, ['checkAfterMs']);
     const rule = { fallback: 0, min: 0, max: LONGEST_CHECK_AFTER_MS };
     return (await this.#send(message, integerOption('checkAfterMs', options?.checkAfterMs, rule))) as PrepareResult;
   }
@@ -104,6 +106,7 @@ export class Producer {
 
   /** Takes nothing new, and waits until all that it has taken succeeds or fails. After `timeoutMs` the rest fail. */
   async close(options?: { readonly timeoutMs?: number }): Promise<void> {
+    refuseUnknownOptions('close', options, ['timeoutMs']);
     const timeoutMs = integerOption('timeoutMs', options?.timeoutMs, { fallback: Number.MAX_SAFE_INTEGER, min: 0 });
     await (this.#closing ??= this.#close(timeoutMs));
   }

@@ -1,11 +1,12 @@
 import { HoldMQError, quote } from '../../protocol/errors';
-import { describeFilter, sameFilter } from '../../protocol/filter/filter';
+import { describeFilter, refuseMistakenTags, sameFilter } from '../../protocol/filter/filter';
 import { checkName, checkReadableTopic } from '../../protocol/names';
 import { NAMESRV_SERVICE } from '../../protocol/services';
 import { REQUEST_TIMEOUT_MS, type Cluster } from '../cluster/cluster';
 import type { TopicRoute } from '../cluster/route';
 import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
 import { filterOption, invalidOption, type MessageFilter } from '../options';
+import { refuseUnknownOptions } from '../unknown-names';
 import { queuesOf, type Plan, type QueueName } from './assignment';
 
 export interface AssignOptions {
@@ -58,11 +59,12 @@ export async function planAssignment(
   name: string,
   options: AssignOptions,
 ): Promise<{ plan: Plan; route: TopicRoute }> {
-  if (typeof options !== 'object' || options === null)
-    throw invalidOption('options', options, "Give an object, as in { filter: 'paid' }.");
+  refuseUnknownOptions('assign', options, ['filter', 'from', 'queues', 'group']);
   const topic = checkReadableTopic(name);
   const filter = filterOption(options.filter);
   const group = options.group === undefined ? undefined : checkName('group', options.group);
+  // For a group, namesrv does this, as it knows which filter the group has already.
+  if (group === undefined) refuseMistakenTags(filter);
   const from = parseStartPosition(options.from ?? 'earliest', cluster.environment.clock.nowMs());
   const start = await startMarks(cluster, topic, from, { firstUse: true });
   const route = await cluster.route(topic, { firstUse: true });

@@ -6,6 +6,7 @@ import { ConsumeStream } from '../consume-stream';
 import { integerOption, invalidOption } from '../options';
 import { resolvePullSettings, type PullOptions } from '../pull-settings';
 import type { MessageQueue, ReceivedMessage } from '../received-message';
+import { refuseUnknownOptions } from '../unknown-names';
 import { Assignment, queuesOf, type AssignmentServices } from './assignment';
 import { Inbox } from './inbox';
 import { planAssignment, type AssignOptions } from './plan';
@@ -47,7 +48,7 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
   #closed = false;
 
   constructor(options: PullConsumerOptions) {
-    ({ cluster: this.#cluster, release: this.#release } = useCluster(options));
+    ({ cluster: this.#cluster, release: this.#release } = useCluster('PullConsumer', options));
     const { environment } = this.#cluster;
     const {
       onGap = (gap) => environment.logger.warn(gap, 'Reading resumed at another offset; messages may be missed.'),
@@ -125,8 +126,7 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
 
   /** The next messages, as soon as any queue has one; none if the time runs out. Each queue's come in their order. */
   async poll(options: PollOptions = {}): Promise<ReceivedMessage[]> {
-    if (typeof options !== 'object')
-      throw invalidOption('options', options, 'Give an object, as in { timeoutMs: 1000 }.');
+    refuseUnknownOptions('poll', options, ['timeoutMs', 'maxMessages', 'signal']);
     const { pullBatchSize, brokerSuspendMaxTimeMillis } = this.#services.settings;
     const maxMessages = integerOption('maxMessages', options.maxMessages, { fallback: pullBatchSize });
     const timeoutMs =

@@ -1,5 +1,5 @@
 import { groupNotFound, HoldMQError, quote, topicNotFound } from '../../protocol/errors';
-import { normalizeFilter, sameFilter } from '../../protocol/filter/filter';
+import { normalizeFilter, refuseMistakenTags, sameFilter } from '../../protocol/filter/filter';
 import type {
   EnsureSubscriptionRequest,
   GroupSpec,
@@ -86,6 +86,7 @@ export function ensureSubscription(
   }
   let group = GROUPS.find(state, request.group) ?? newGroup(request.group, request.broadcast, defaults);
   checkMode(group, request.broadcast);
+  refuseMistakenTags(filter, group.subscriptions.find(({ topicId }) => topicId === topic.id)?.filter);
   if (!group.subscriptions.some(({ topicId }) => topicId === topic.id)) {
     group = startingAnew(group, { topic: topic.name, topicId: topic.id, filter, start });
   }

@@ -1,9 +1,10 @@
 import { HoldMQError, quote } from '../errors';
 import type { Filter, FilterInput } from '../generated/wire';
 import { LIMITS } from '../limits';
-import type { Message } from '../message';
+import { isSelectableTag, type Message } from '../message';
 import { parseCondition } from './sql-parser';
 import { printTokens, tokenize } from './sql-tokens';
+import { tagMistake } from './tag-mistakes';
 
 /** A filter as a user or the wire gives it. Absent or empty, it takes all messages. */
 type GivenFilter = FilterInput | null | undefined;
@@ -52,11 +53,33 @@ function normalizeSql(sql: string): string {
 export function normalizeFilter(filter: GivenFilter): Filter {
   const tags = parseTags(checked(filter?.tags ?? ''));
   const sql = checked(filter?.sql ?? '');
-  if (sql.trim() === '') return { tags: checked(tags.join(` ${TAG_SEPARATOR} `)), sql: '' };
+  if (sql.trim() === '') {
+    const normal = { tags: checked(tags.join(` ${TAG_SEPARATOR} `)), sql: '' };
+    return filter?.literalTags && tagMistake(tags) ? { ...normal, literalTags: true } : normal;
+  }
   if (tags.length > 0) {
     throw invalid('The filter has both tags and SQL.', `Test the tag in the SQL: TAGS IN ('a', 'b') AND ...`);
   }
   return { tags: '', sql: checked(normalizeSql(sql)) };
+}
+
+/** The filter that takes exactly these tags, whatever they look like. Throws `INVALID_FILTER`. */
+export function filterOfTags(tags: readonly unknown[]): Filter {
+  const isTag = (tag: unknown): boolean => typeof tag === 'string' && tag !== '' && isSelectableTag(tag);
+  if (tags.length === 0 || !tags.every(isTag)) {
+    const remedy = 'Give one or more. A tag is text that is not "*", has no "||", and has no space at either end.';
+    throw invalid('The list of tags is empty, or has an item that no message could have for its tag.', remedy);
+  }
+  return normalizeFilter({ tags: tags.join(` ${TAG_SEPARATOR} `), literalTags: true });
+}
+
+/**
+ * Throws `INVALID_FILTER` for tags that were probably meant as a list, a pattern or a condition. It is for a filter that
+ * is about to be used for the first time: `stored`, the one that its group has already, always passes.
+ */
+export function refuseMistakenTags(filter: Filter, stored?: GivenFilter): void {
+  const mistake = filter.literalTags ? undefined : tagMistake(parseTags(filter.tags));
+  if (mistake && !sameFilter(filter, stored)) throw mistake;
 }
 
 /** Whether two filters differ only in spelling: spaces, comments, the case of keywords, the order of tags. */

@@ -17,10 +17,13 @@ afterAll(() => clients.close());
 test('cancelling a message leaves another with its id and time, and is not misled by it', async () => {
   const { producer } = clients;
   const deliverAt = Date.now() + 3_600_000;
-  const [old, twin] = await Promise.all(['old', 'twin'].map((body) => producer.send({ topic, messageId, body, deliverAt })));
+  const [old, twin] = await Promise.all(
+    ['old', 'twin'].map((body) => producer.send({ topic, messageId, body, deliverAt })),
+  );
   const due = await producer.send({ topic, messageId, body: 'due', deliverAt: Date.now() });
   await eventually(async () => expect(await stored()).toEqual(['due']));
-  const known = async () => bodiesOf((await clients.admin.messages.find({ topic, messageId })).messages as never).sort();
+  const known = async () =>
+    bodiesOf((await clients.admin.messages.find({ topic, messageId })).messages as never).sort();
 
   await producer.cancel(old!.handle!);
   await producer.cancel(old!.handle!);

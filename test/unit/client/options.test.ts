@@ -1,4 +1,4 @@
-import { Producer, PullConsumer } from '../../../services';
+import { Admin, Cluster, Producer, PullConsumer, PushConsumer, tracing } from '../../../services';
 import { filterOption } from '../../../services/client/options';
 import { resolveProducerSettings } from '../../../services/client/producer/settings';
 import { resolvePullSettings } from '../../../services/client/pull-settings';
@@ -46,3 +46,56 @@ test.each([[['a', 'b']], [{ tag: 'a' }], [17], [/a/], [new Set(['a'])]])(
     expect(() => filterOption(filter)).toThrow(expect.objectContaining({ code: 'INVALID_FILTER' }));
   },
 );
+
+test.each([
+  [PushConsumer, 'concurency', 'Did you mean concurrency?'],
+  [PushConsumer, 'groupId', 'Did you mean group?'],
+  [PushConsumer, 'maxRetries', 'Did you mean maxAttempts?'],
+  [PushConsumer, 'handlerTimeout', 'Did you mean handlerTimeoutMs?'],
+  [Producer, 'send_msg_timeout', 'Did you mean sendMsgTimeout?'],
+  [Producer, 'username', 'Did you mean user?'],
+  [PullConsumer, 'ongap', 'Did you mean onGap?'],
+  [Admin, 'requestTimeout', 'Did you mean requestTimeoutMs?'],
+  [Cluster, 'tlsCA', 'Did you mean tlsCa?'],
+  [Cluster, 'compression', 'It takes: namesrv, user,'],
+])('%p refuses the option %s', (Client, name, remedy) => {
+  const options = { namesrv, group: 'g', [name]: 1 };
+  expect(() => new Client(options)).toThrow(`${Client.name} has no option "${name}". ${remedy}`);
+});
+
+test('one object of options serves every class, also with a shared cluster', async () => {
+  const options = { namesrv, group: 'g', concurrency: 2, sendMsgTimeout: 5, requestTimeoutMs: 5, onGap: () => {} };
+  const cluster = new Cluster(options);
+  for (const Client of [Producer, PushConsumer, PullConsumer, Admin]) {
+    await new Client(options).close();
+    expect(() => new Client({ cluster, group: 'g', loger: 1 } as never)).toThrow('Did you mean logger?');
+  }
+  cluster.close();
+});
+
+test('methods refuse unknown options before they do anything', async () => {
+  const [producer, consumer] = [new Producer({ namesrv }), new PullConsumer({ namesrv })];
+  const message = { topic: 't', body: '' };
+  await expect(producer.prepare(message, { checkAfter: 1 } as never)).rejects.toThrow('mean checkAfterMs?');
+  await expect(producer.prepare(message, 5000 as never)).rejects.toThrow('The options of prepare are 5000');
+  await expect(producer.close({ timeout: 1 } as never)).rejects.toThrow('mean timeoutMs?');
+  await expect(consumer.assign('t', { tags: 'a' } as never)).rejects.toThrow('mean filter?');
+  await expect(consumer.poll({ max: 1 } as never)).rejects.toThrow('mean maxMessages?');
+  expect(() => tracing({ provider: 1 } as never)).toThrow('mean tracerProvider?');
+  await Promise.all([producer.close(), consumer.close()]);
+});
+
+test('a misspelt hook is refused, while state and helpers beside a hook are not', async () => {
+  const withHook = (hook: object) => new Producer({ namesrv, hooks: [hook] });
+  expect(() => withHook({ beforSend() {}, afterSend() {} })).toThrow('Did you mean beforeSend?');
+  expect(() => withHook({ onPublish() {} })).toThrow('There is no hook "onPublish"');
+  await withHook({ count: 0, reset() {}, beforeSend() {} }).close();
+});
+
+test('a list of tags is taken as it stands, and must name tags that a message can have', () => {
+  expect(filterOption({ tags: ['b', 'a'] })).toEqual({ tags: 'a || b', sql: '' });
+  expect(filterOption({ tags: ['a, b'] })).toEqual({ tags: 'a, b', sql: '', literalTags: true });
+  for (const tags of [[], ['*'], [''], ['a || b'], [' a'], [17]]) {
+    expect(() => filterOption({ tags })).toThrow(expect.objectContaining({ code: 'INVALID_FILTER' }));
+  }
+});

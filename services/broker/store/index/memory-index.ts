@@ -3,7 +3,16 @@ import { EntryTable, type LogRecord } from '../log/record';
 import type { EntriesOperation } from '../state/operations';
 import { subscriptionOfRetryTopic } from '../state/queue';
 import { firstWhere } from '../../../runtime/binary-search';
-import { byDueTime, decodeRow, ROW, ROW_BYTES, type Row, type SegmentIndex, type Span, type TimerKind } from './segment-index';
+import {
+  byDueTime,
+  decodeRow,
+  ROW,
+  ROW_BYTES,
+  type Row,
+  type SegmentIndex,
+  type Span,
+  type TimerKind,
+} from './segment-index';
 
 const FIRST_CAPACITY = 64;
 

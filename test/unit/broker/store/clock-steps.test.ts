@@ -7,19 +7,22 @@ const MINUTE_MS = 60_000;
 const DAY_MS = 24 * 60 * MINUTE_MS;
 
 describe('a search by time', () => {
-  test.each([5 * MINUTE_MS, 400 * DAY_MS])('skips nothing that was stored while the clock was %d ms slow', async (slowMs) => {
-    const rig = await StoreRig.start({ segmentBytes: 2 ** 20 });
-    const startMs = rig.clock.nowMs();
-    for (const [at, id] of numbered('m', 50).entries()) {
-      if (at === 10) rig.clock.startMs -= slowMs;
-      if (at === 40) rig.clock.startMs += slowMs;
-      await rig.send([id]);
-      rig.clock.advance(10);
-    }
-    const at = (ms: number) => rig.store.offsetAt(rig.queue(), startMs + ms);
-    expect(await Promise.all([-1, 0, 50, 95, 450, 491].map(at))).toEqual([0, 0, 5, 10, 45, 50]);
-    expect(await at(250)).toBe(slowMs < DAY_MS ? 25 : 10);
-  });
+  test.each([5 * MINUTE_MS, 400 * DAY_MS])(
+    'skips nothing that was stored while the clock was %d ms slow',
+    async (slowMs) => {
+      const rig = await StoreRig.start({ segmentBytes: 2 ** 20 });
+      const startMs = rig.clock.nowMs();
+      for (const [at, id] of numbered('m', 50).entries()) {
+        if (at === 10) rig.clock.startMs -= slowMs;
+        if (at === 40) rig.clock.startMs += slowMs;
+        await rig.send([id]);
+        rig.clock.advance(10);
+      }
+      const at = (ms: number) => rig.store.offsetAt(rig.queue(), startMs + ms);
+      expect(await Promise.all([-1, 0, 50, 95, 450, 491].map(at))).toEqual([0, 0, 5, 10, 45, 50]);
+      expect(await at(250)).toBe(slowMs < DAY_MS ? 25 : 10);
+    },
+  );
 
   test('skips nothing, through any steps back and restarts, and is exact without them', async () => {
     const step = fc.record({ slowMs: fc.constantFrom(0, 0, 500, 5 * MINUTE_MS, 400 * DAY_MS), restart: fc.boolean() });

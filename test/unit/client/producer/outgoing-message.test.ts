@@ -1,4 +1,6 @@
 import { toMessage } from '../../../../services/client/producer/outgoing-message';
+import { ReceivedMessage } from '../../../../services/client/received-message';
+import { encodeMessage } from '../../../../services/protocol/message-codec';
 
 const NOW_MS = Date.UTC(2026, 0, 1);
 const read = (fields: object) => toMessage({ topic: 'orders', body: '', ...fields }, NOW_MS);
@@ -52,4 +54,31 @@ test.each([
 ])('%p is refused, naming the field', (fields, text) => {
   expect(() => read(fields)).toThrow(expect.objectContaining({ code: 'INVALID_ARGUMENT' }));
   expect(() => read(fields)).toThrow(text);
+});
+
+test.each([
+  ['delay', 'deliverAt'],
+  ['delayMs', 'deliverAt'],
+  ['deliverAtMs', 'deliverAt'],
+  ['orderkey', 'orderKey'],
+  ['order_key', 'orderKey'],
+  ['key', 'keys'],
+  ['tags', 'tag'],
+  ['headers', 'properties'],
+  ['id', 'messageId'],
+])('the field %s is refused, and %s is suggested', (name, meant) => {
+  expect(() => read({ [name]: 5000 })).toThrow(`has no field "${name}". Did you mean ${meant}?`);
+});
+
+test('a received message can be sent again, though its own fields cannot be used to ask for anything', () => {
+  const bytes = encodeMessage(read({ body: 'again', messageId: 'm', deliverAt: NOW_MS + 5 }));
+  const queue = { topic: 'orders', broker: 'broker-0', queueId: 1 };
+  // The broker's clock is ahead of this one.
+  const received = new ReceivedMessage(bytes, { storedAtMs: NOW_MS + 5, failure: null }, queue, 7);
+  for (const message of [received, { ...received, topic: 'other' }]) {
+    expect(toMessage(message, NOW_MS)).toMatchObject({ messageId: 'm', body: Buffer.from('again'), deliverAtMs: 0 });
+  }
+  expect(() => read({ ...received, deliverAtMs: NOW_MS + 5000 })).toThrow('Did you mean deliverAt?');
+  expect(() => read({ ...received, delay: 5000 })).toThrow('Did you mean deliverAt?');
+  expect(() => read({ queueId: 1 })).toThrow('has no field "queueId"');
 });
