@@ -2,6 +2,7 @@ import { HoldMQError, quote } from '../../protocol/errors';
 import type {
   BrokerAdminServiceDefinition,
   DescribeBrokerResponseInput,
+  ListTransactionsRequest,
   ListTransactionsResponseInput,
   PreviewResetRequest,
   PreviewResetResponseInput,
@@ -59,10 +60,11 @@ export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDe
       return { ...step, unsubscribed: [...step.unsubscribed].map(([topic, count]) => ({ topic, count })) };
     }),
 
-    ListTransactions: unary(({ topic }, { caller }) => {
+    ListTransactions: unary((request, { caller }) => {
+      const { topic, messageId } = request;
       if (topic === '') caller.requireSomeRight();
-      else caller.require('admin', 'topic', topic);
-      return listTransactions(topic, caller, parts);
+      else caller.require(messageId === '' ? 'admin' : 'publish', 'topic', topic);
+      return listTransactions(request, caller, parts);
     }),
 
     AcceptDamage: unary(async (_request, { caller }) => {
@@ -154,16 +156,24 @@ async function previewReset(request: PreviewResetRequest, context: BrokerContext
   return { queues, skippedRetries };
 }
 
-function listTransactions(topicName: string, caller: Caller, parts: BrokerParts): ListTransactionsResponseInput {
+function listTransactions(
+  { topic: topicName, messageId }: ListTransactionsRequest,
+  caller: Caller,
+  parts: BrokerParts,
+): ListTransactionsResponseInput {
   const { catalog, store } = parts.context;
-  const topics = topicName === '' ? store.specs.topics() : [catalog.topic(topicName)];
-  const names = new Map(
-    topics.filter(({ name }) => caller.may('admin', 'topic', name)).map(({ id, name }) => [id, name]),
-  );
-  const open = store.transactions.open().filter(({ topicId }) => names.has(topicId));
+  const topics =
+    topicName === ''
+      ? store.specs.topics().filter(({ name }) => caller.may('admin', 'topic', name))
+      : [catalog.topic(topicName)];
+  const names = new Map(topics.map(({ id, name }) => [id, name]));
+  const open = store.transactions
+    .open()
+    .filter((each) => names.has(each.topicId) && (messageId === '' || each.messageId === messageId));
   const transactions = open.slice(0, MAX_LISTED_TRANSACTIONS).map((transaction) => ({
     topic: names.get(transaction.topicId),
     messageId: transaction.messageId,
+    token: transaction.token,
     preparedAtMs: transaction.preparedAtMs,
     checks: parts.transactionChecks.checksOf(transaction),
   }));

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { Admin } from '../../client/admin/admin';
+import type { OpenTransaction } from '../../client/admin/transaction-admin';
 import { quote } from '../../protocol/errors';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
 import { confirm, withForce, type ForceFlag } from '../confirm';
@@ -10,8 +11,12 @@ const DECISIONS = {
   rollback: { done: 'Rolled back', consequence: 'discarded' },
 };
 
+const BY_HANDLE = 'If several have one id, give the handle that the list shows instead.';
+
 async function list(admin: Admin, flags: AdminFlags, only: string | undefined): Promise<void> {
   const found = await admin.transactions.list(only);
+  const sharesIds =
+    new Set(found.transactions.map(({ topic, messageId }) => `${topic}/${messageId}`)).size < found.transactions.length;
   await report(flags, found, () =>
     paragraphs(
       found.total > 0 &&
@@ -21,6 +26,7 @@ async function list(admin: Admin, flags: AdminFlags, only: string | undefined): 
           { title: 'ID', cell: ({ messageId }) => messageId },
           { title: 'BROKER', cell: ({ broker }) => broker },
           { title: 'CHECKS', cell: ({ checks }) => checks },
+          ...(sharesIds ? [{ title: 'HANDLE', cell: ({ handle }: OpenTransaction) => handle }] : []),
         ]),
       `${count(found.total, 'open transaction')}.`,
     ),
@@ -47,12 +53,14 @@ export function addTransactionCommands(program: Command): void {
   withForce(
     adminCommand(transaction, 'commit <topic> <id>', {
       summary: 'deliver a prepared message',
+      details: BY_HANDLE,
       examples: ['transaction commit orders 3f9c0a51d27e44b8a6c1'],
     }),
   ).action(withAdmin(decide('commit')));
   withForce(
     adminCommand(transaction, 'rollback <topic> <id>', {
       summary: 'discard a prepared message',
+      details: BY_HANDLE,
       examples: ['transaction rollback orders 3f9c0a51d27e44b8a6c1'],
     }),
   ).action(withAdmin(decide('rollback')));

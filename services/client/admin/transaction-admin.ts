@@ -1,10 +1,13 @@
 import { HoldMQError, quote } from '../../protocol/errors';
+import { formatHandle, isHandle, parseHandle } from '../producer/handle';
 import { BROKER_ADMIN_SERVICE, BROKER_SERVICE } from '../../protocol/services';
 import { requireAll, sum, unless, type AdminLink, type Gathered } from './admin-link';
 
 export interface OpenTransaction {
   readonly topic: string;
   readonly messageId: string;
+  /** Names this one message, even if others have its id. */
+  readonly handle: string;
   readonly broker: string;
   readonly preparedAtMs: number;
   /** How often a producer has been asked about it since the broker started. */
@@ -28,28 +31,50 @@ export class TransactionAdmin {
       this.link.broker(broker, BROKER_ADMIN_SERVICE.ListTransactions, { topic }),
     );
     const transactions = answers.flatMap(({ broker, answer }) =>
-      answer.transactions.map((open) => ({ ...open, broker })),
+      answer.transactions.map(({ token, ...open }) => ({
+        ...open,
+        broker,
+        handle: formatHandle({ ...open, kind: 'transaction', broker, strayBrokers: [], deliverAtMs: 0, token }),
+      })),
     );
     transactions.sort((a, b) => a.preparedAtMs - b.preparedAtMs);
     return { transactions, total: sum(answers, ({ answer }) => answer.total), unreachable };
   }
 
-  commit(topic: string, messageId: string): Promise<void> {
-    return this.#end(topic, messageId, true);
+  /** An id is refused with `CONFLICT` while several open transactions have it. */
+  commit(topic: string, idOrHandle: string): Promise<void> {
+    return this.#end(topic, idOrHandle, true);
   }
 
-  rollback(topic: string, messageId: string): Promise<void> {
-    return this.#end(topic, messageId, false);
+  rollback(topic: string, idOrHandle: string): Promise<void> {
+    return this.#end(topic, idOrHandle, false);
   }
 
-  async #end(topic: string, messageId: string, commit: boolean): Promise<void> {
-    await this.link.requireTopic(topic);
-    const ended = await this.link.askBrokers((broker) =>
-      unless(
-        ['MESSAGE_NOT_FOUND'],
-        this.link.broker(broker, BROKER_SERVICE.EndTransaction, { topic, messageId, commit }),
-      ),
+  /** The token of the one open transaction with an id. Copies that a failover left on other brokers have the same. */
+  async #tokenOf(topic: string, messageId: string): Promise<string> {
+    const { answers } = await this.link.askBrokers((broker) =>
+      this.link.broker(broker, BROKER_ADMIN_SERVICE.ListTransactions, { topic, messageId }),
     );
+    const open = answers.flatMap(({ answer }) => answer.transactions).filter((each) => each.messageId === messageId);
+    const tokens = new Set(open.map(({ token }) => token));
+    if (tokens.size <= 1) return open[0]?.token ?? '';
+    const problem = `Topic ${quote(topic)} has ${tokens.size} open transactions with the id ${quote(messageId)}.`;
+    throw new HoldMQError('CONFLICT', problem, `Give the handle of one. See: holdmq transaction list ${topic}`);
+  }
+
+  async #end(topic: string, idOrHandle: string, commit: boolean): Promise<void> {
+    await this.link.requireTopic(topic);
+    const handle = isHandle(idOrHandle) ? parseHandle(idOrHandle, 'transaction') : undefined;
+    if (handle && handle.topic !== topic) {
+      throw new HoldMQError('INVALID_HANDLE', `The handle is of topic ${quote(handle.topic)}.`, 'Name that topic.');
+    }
+    const messageId = handle?.messageId ?? idOrHandle;
+    const token = handle?.token ?? (await this.#tokenOf(topic, messageId));
+    const ended = await this.link.askBrokers(async (broker) => {
+      if (handle && handle.broker !== broker) return undefined;
+      const request = { topic, messageId, token, commit };
+      return unless(['MESSAGE_NOT_FOUND'], this.link.broker(broker, BROKER_SERVICE.EndTransaction, request));
+    });
     if (ended.answers.some(({ answer }) => answer !== undefined)) return;
     requireAll(ended, 'The transaction may be there.');
     const problem = `Topic ${quote(topic)} has no open transaction ${quote(messageId)}.`;

@@ -30,6 +30,8 @@ export function formatHandle(fields: HandleFields): string {
   return (token === '' ? parts : [...parts, token]).join(':');
 }
 
+export const isHandle = (text: string): boolean => HANDLE.test(text.trim());
+
 /** Throws `INVALID_HANDLE` unless it is a handle of that kind. */
 export function parseHandle(handle: unknown, kind: HandleFields['kind']): HandleFields {
   const [, found, topic, names, deliverAtMs, id, token = ''] =
