@@ -21,6 +21,8 @@ export interface Subscribed {
 
 /** Finds the topics, queues and groups that requests name, or says why not. */
 export class Catalog {
+  /** Set from when namesrv refuses this broker as another's twin until it takes it in. */
+  twinRefusal: HoldMQError | undefined;
   readonly #waiting = new Set<() => void>();
   #closed = false;
 
@@ -46,8 +48,8 @@ export class Catalog {
     const { specs } = this.store;
     const group = specs.group(name);
     if (group && group.version >= minVersion) return group;
-    const deletedSince = (spec: GroupSpec): boolean => spec.name === name && spec.deleted && spec.version >= minVersion;
-    if (minVersion === 0 || specs.all().groups.some(deletedSince)) throw groupNotFound(checkName('group', name));
+    // Specs arrive in order, so a broker that has heard of a later deletion would have heard of this group.
+    if (!group && specs.lastGroupDeletion >= minVersion) throw groupNotFound(checkName('group', name));
     const problem = `Broker ${quote(this.brokerName)} has not heard of the last change to group ${quote(name)}.`;
     throw new HoldMQError('SUBSCRIPTION_MISMATCH', problem, "Try again. If it lasts, check the broker's --namesrv.");
   }

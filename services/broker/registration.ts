@@ -1,5 +1,5 @@
-import type { HoldMQError } from '../protocol/errors';
-import type { RegisterBrokerRequestInput, RegisterBrokerResponse, Specs } from '../protocol/generated/wire';
+import { HoldMQError } from '../protocol/errors';
+import type { RegisterBrokerRequestInput, RegisterBrokerResponse, TopicSpec } from '../protocol/generated/wire';
 import { NAMESRV_SERVICE } from '../protocol/services';
 import { TIMING } from '../protocol/timing';
 import { finishesWithin, type Timer } from '../runtime/clock';
@@ -30,6 +30,11 @@ export class Registration {
   readonly #heartbeat: Timer;
   /** The stream, once it has had its first frame. */
   #link: Link | undefined;
+  /** The frame that the disk had no room for. namesrv sends no other until it is stored. */
+  #unstored: RegisterBrokerResponse | undefined;
+  #introducedAtMs = 0;
+  /** How far namesrv's clock is ahead of this broker's, at most. */
+  #namesrvAheadMs = 0;
   #caughtUp = false;
   #everCaughtUp = false;
   #failure: HoldMQError | undefined;
@@ -48,19 +53,20 @@ export class Registration {
       NAMESRV_SERVICE.RegisterBroker,
       {
         onOpen: (link) => void this.#introduce(link).catch(options.onFatal),
-        onFrame: ({ specs }) => void this.#adopt(specs).catch(options.onFatal),
+        onFrame: (frame) => this.#onFrame(frame),
         onClose: (error) => this.#onClose(error),
       },
       context,
     );
-    this.#heartbeat = context.clock.every(TIMING.heartbeatMs, () => this.report());
+    this.#heartbeat = context.clock.every(TIMING.heartbeatMs, () => this.#beat());
     this.#stream.dial();
   }
 
   /** A broker that has registered once stays ready without namesrv, since its clients keep their routes. */
   whyNotReady(): string | undefined {
-    if (this.#everCaughtUp && this.#failure?.code !== 'BROKER_TWIN') return undefined;
-    return `It is not registered with namesrv. ${this.#failure?.message ?? ''}`.trim();
+    const { twinRefusal } = this.context.catalog;
+    if (this.#everCaughtUp && !twinRefusal) return undefined;
+    return `It is not registered with namesrv. ${(twinRefusal ?? this.#failure)?.message ?? ''}`.trim();
   }
 
   /** Sends the status, unless namesrv is behind in reading. */
@@ -86,44 +92,80 @@ export class Registration {
     this.#channel.close();
   }
 
-  #send(specs?: Specs): void {
+  #beat(): void {
+    this.report();
+    if (this.#unstored) this.#adopt(this.#unstored).catch(this.options.onFatal);
+  }
+
+  #send(stored: Omit<RegisterBrokerRequestInput, 'status'> = {}): void {
     const { name, store } = this.context;
     const { id: storeId, runId, runNumber, startPosition, syncedPosition: logPosition } = store;
     const writable = !this.#leaving && !store.full;
     const { address } = this.options;
     const status = { name, address, storeId, runId, runNumber, startPosition, logPosition, writable };
-    this.#link?.send({ status, specs });
+    this.#link?.send({ status, ...stored });
   }
 
   async #introduce(link: Link): Promise<void> {
-    const { store } = this.context;
+    const { clock, store } = this.context;
     const specs = store.specs.all();
     await store.synced();
     if (link !== this.#stream.current) return;
     this.#link = link;
-    this.#send(specs);
+    this.#introducedAtMs = clock.nowMs();
+    this.#send({ specs });
   }
 
-  async #adopt(specs: Specs | null): Promise<void> {
-    const { logger, store } = this.context;
+  #onFrame(frame: RegisterBrokerResponse): void {
+    // Only the first frame answers one of this broker's, so only it is known to have been made after a certain moment.
+    if (!this.#caughtUp) this.#namesrvAheadMs = frame.nowMs === 0 ? 0 : frame.nowMs - this.#introducedAtMs;
+    this.#adopt(frame).catch(this.options.onFatal);
+  }
+
+  async #adopt(frame: RegisterBrokerResponse): Promise<void> {
+    const { catalog, logger, store } = this.context;
     const link = this.#link;
     if (this.#closed) return;
-    if (specs) {
-      store.applySpecs(specs);
-      this.options.onSpecsChanged();
-      await store.synced();
-    }
+    const keptTopics = this.#storeIfRoom(frame);
+    if (!keptTopics) return;
+    this.options.onSpecsChanged();
+    await store.synced();
     if (link !== this.#link) return;
-    this.#send(specs ?? undefined);
+    store.allowRetention(!frame.incomplete);
+    this.#send({ specs: frame.specs, keptTopics });
     if (this.#caughtUp) return;
     this.#caughtUp = this.#everCaughtUp = true;
     this.#failure = undefined;
-    store.allowRetention(true);
+    catalog.twinRefusal = undefined;
     logger.info({ advertised: this.options.address }, 'Registered with namesrv');
+  }
+
+  /** Returns the topics that the store made to keep messages, or undefined if the disk has no room for the frame. */
+  #storeIfRoom(frame: RegisterBrokerResponse): TopicSpec[] | undefined {
+    const { logger, store } = this.context;
+    const specs = frame.specs ?? { topics: [], groups: [], brokers: [] };
+    try {
+      const kept = store.applySpecs(specs, { collected: frame.collected, namesrvAheadMs: this.#namesrvAheadMs });
+      this.#unstored = undefined;
+      for (const { name, keptFrom } of kept) {
+        logger.error({ topic: keptFrom?.topic, keptAs: name }, 'Kept messages that were stored in a deleted topic');
+      }
+      return kept;
+    } catch (error) {
+      if (!(error instanceof HoldMQError && error.code === 'DISK_FULL')) throw error;
+      if (!this.#unstored) logger.warn({ reason: error.problem }, 'No room for a change to the specs; trying again');
+      this.#unstored = frame;
+      this.#failure = error;
+      // The frame may hold a subscription to messages that would otherwise go.
+      store.allowRetention(false);
+      return undefined;
+    }
   }
 
   #onClose(error: HoldMQError | undefined): void {
     this.#link = undefined;
+    this.#unstored = undefined;
+    if (error?.code === 'BROKER_TWIN') this.context.catalog.twinRefusal = error;
     if (this.#closed) return this.#closed.resolve();
     // A group that subscribes meanwhile must find the messages still there.
     this.context.store.allowRetention(false);

@@ -7,7 +7,7 @@ import { brokerProblems, setBrokerState } from './rules/brokers';
 import { deleteGroup, ensureSubscription, resetGroup, updateGroup, type GroupDefaults } from './rules/groups';
 import { GROUPS, TOPICS } from './rules/named-specs';
 import { brokerRoutes } from './rules/routes';
-import { checkTopicSettings, createTopic, deleteTopic, updateTopic } from './rules/topics';
+import { checkTopicSettings, createTopic, deleteTopic, keptTopicProblems, updateTopic } from './rules/topics';
 import { changeSpecs, lookUp } from './spec-change';
 import { membersOf, type State } from './state/state';
 import type { StreamHandlers } from './stream-handlers';
@@ -25,6 +25,7 @@ export function describeCluster(state: State, caller: Caller): DescribeClusterRe
     problems: [
       ...brokerProblems(state),
       ...TOPICS.conflicts(state, showsTopic),
+      ...keptTopicProblems(state, showsTopic),
       ...GROUPS.conflicts(state, showsGroup),
     ],
   };

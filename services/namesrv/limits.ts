@@ -1,13 +1,16 @@
 import { HoldMQError } from '../protocol/errors';
-import { LIMITS, MIB } from '../protocol/limits';
+import { KIB, LIMITS, MIB } from '../protocol/limits';
+import { MAX_RETENTION_MS } from '../protocol/specs';
 
 /** docs/limits.md states these for users. */
 export const NAMESRV_LIMITS = {
   /** A broker sends all specs in one frame. */
   specBytes: LIMITS.frameBytes - MIB,
+  /** Tombstones that wait for a broker may also use most of what is left of that frame. */
+  specAndTombstoneBytes: LIMITS.frameBytes - 256 * KIB,
   brokers: 256,
   orderSlots: 1024,
-  retentionMs: 100 * 366 * 24 * 3_600_000,
+  retentionMs: MAX_RETENTION_MS,
   subscriptionsPerGroup: 1024,
   membersPerGroup: 1024,
   /** A member with its subscriptions. */

@@ -4,7 +4,7 @@ import { describeCluster } from './call-handlers';
 import type { Replica } from './replica';
 import { membersByGroup } from './state/state';
 
-const PROBLEM_CODES = ['CONFLICT', 'BROKER_TWIN', 'BROKER_QUARANTINED'];
+const PROBLEM_CODES = ['CONFLICT', 'BROKER_TWIN', 'BROKER_QUARANTINED', 'RETENTION_HELD'];
 
 /** Returns the function that stops it. */
 export function observeReplica(replica: Replica): () => void {

@@ -14,6 +14,7 @@ import { takeOverFilters } from './rules/groups';
 import { routesIn } from './rules/routes';
 import { Catalog } from './state/catalog';
 import type { Presence, State } from './state/state';
+import { TombstoneCollector } from './tombstone-collector';
 
 /**
  * One namesrv's part in the cluster. It works in rounds: each writes all that its links have to say in one
@@ -26,6 +27,7 @@ export class Replica {
   readonly #id: string;
   readonly #links = new Map<string, Link>();
   readonly #departures: Departures;
+  readonly #collector = new TombstoneCollector();
   readonly #ticker: Timer;
   /** Checked after each round. */
   readonly #conditions = new Set<(state: State) => void>();
@@ -45,6 +47,7 @@ export class Replica {
     registry.onChange((cursor) => environment.clock.atTurnEnd(() => this.catalog.isAt(cursor) || this.wake()));
     this.#ticker = environment.clock.every(TICK_MS, () => {
       this.#departures.tick(this.catalog.read());
+      this.#collector.tick(this.catalog.read());
       for (const link of this.#links.values()) link.tick();
       this.wake();
     });
@@ -137,6 +140,8 @@ export class Replica {
     }
     forgetQuietTwins(state);
     takeOverFilters(state);
+    const afterCollection = this.#collector.collect(state);
+    if (afterCollection) sequels.push(afterCollection);
     return sequels;
   }
 }

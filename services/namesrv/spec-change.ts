@@ -1,10 +1,11 @@
 import { HoldMQError } from '../protocol/errors';
+import { SPEC_CHANGE_WAIT_MS } from '../protocol/specs';
 import type { Replica } from './replica';
 import { isInformed } from './rules/routes';
-import { SPEC_TABLE_NAMES, specStamp, type State } from './state/state';
+import { brokersInUse, hasStored, SPEC_TABLE_NAMES, specStamp, type State } from './state/state';
 
-/** How long a call waits for brokers to register, and again for them to store its change. */
-const WAIT_MS = 2000;
+/** How long a call waits for a first broker to register. */
+const REGISTRATION_WAIT_MS = 2000;
 
 const noBroker = (problem: string): HoldMQError =>
   new HoldMQError('NO_BROKER', problem, 'Start the brokers, and check their --namesrv. See: holdmq cluster status');
@@ -21,7 +22,7 @@ async function decideInformed<Result>(
   replica: Replica,
   decide: (state: State) => Result,
 ): Promise<{ result: Result; changed: boolean }> {
-  await replica.until(({ registrations }) => registrations.values().length > 0, WAIT_MS);
+  await replica.until(({ registrations }) => registrations.values().length > 0, REGISTRATION_WAIT_MS);
   return replica.catalog.change((state) => {
     let result: Result;
     try {
@@ -44,13 +45,12 @@ export const lookUp = async <Result>(replica: Replica, read: (state: State) => R
 export async function changeSpecs<Result>(replica: Replica, decide: (state: State) => Result): Promise<Result> {
   const { result, changed } = await decideInformed(replica, decide);
   const stamp = specStamp(replica.catalog.read());
-  const storedByOne = ({ registrations }: State): boolean =>
-    registrations.values().some(({ storedStamp }) => storedStamp >= stamp);
+  const storedByOne = (state: State): boolean => brokersInUse(state).some(({ name }) => hasStored(state, name, stamp));
   const storedByAll = (state: State): boolean =>
     storedByOne(state) && state.registrations.values().every(({ up, storedStamp }) => !up || storedStamp >= stamp);
   // A call that changed nothing may be the repeat of one that timed out.
-  await replica.until(changed ? storedByAll : storedByOne, WAIT_MS);
+  await replica.until(changed ? storedByAll : storedByOne, SPEC_CHANGE_WAIT_MS);
   if (storedByOne(replica.catalog.read())) return result;
   const remedy = 'It takes effect as soon as one does. See: holdmq cluster status';
-  throw new HoldMQError('TIMEOUT', `No broker stored the change within ${WAIT_MS / 1000} s.`, remedy);
+  throw new HoldMQError('TIMEOUT', `No broker stored the change within ${SPEC_CHANGE_WAIT_MS / 1000} s.`, remedy);
 }

@@ -9,6 +9,11 @@ const HOUR = 60 * MINUTE;
 export const DEFAULT_QUEUES = 8;
 export const DEFAULT_RETENTION_MS = 72 * HOUR;
 
+export const MAX_RETENTION_MS = 100 * 366 * 24 * HOUR;
+
+/** How long a change to a spec waits for the brokers that are up to store it, before it is answered. */
+export const SPEC_CHANGE_WAIT_MS = 2 * SECOND;
+
 export const DEFAULT_RETRY: RetryPolicy = {
   maxAttempts: 17,
   delaysMs: [
@@ -35,6 +40,9 @@ export const deadLetterSpec = (group: GroupSpec): TopicSpec => ({
   dropUnread: false,
   readDisabled: false,
   writeDisabled: true,
+  settingVersions: {},
+  deletion: null,
+  keptFrom: null,
 });
 
 export const queueOfOrderKey = ({ orderSlots }: TopicSpec, orderKey: string): QueueRef | undefined =>

@@ -100,6 +100,9 @@ export class SendProcessor {
       throw new HoldMQError('TOPIC_DISABLED', problem, 'See: holdmq topic update --help');
     }
     const { name, catalog } = this.context;
+    // No consumer is ever sent to a twin, so what it stored would not be read.
+    if (catalog.twinRefusal)
+      throw new HoldMQError('NOT_WRITABLE', catalog.twinRefusal.problem, 'Send to another broker.');
     const state = catalog.brokerState;
     if (state === 'BROKER_STATE_ACTIVE') return;
     if (state === 'BROKER_STATE_QUARANTINED') {

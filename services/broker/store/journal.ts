@@ -6,7 +6,9 @@ import { isOutOfSpace } from './disk/disk';
 import type { DiskSpace, Purpose } from './disk/disk-space';
 import { CommitLog } from './log/commit-log';
 import type { Identity } from './log/identity';
+import type { LogRecord } from './log/record';
 import type { Segments } from './log/segments';
+import { joinStretches } from './log/stretches';
 import { SyncGate } from './log/sync-gate';
 import { saveCheckpoint } from './state/checkpoint';
 import type { Operation } from './state/operations';
@@ -83,9 +85,7 @@ export class Journal {
     if (this.log.activeIsFull && !space.full) this.roll();
     const record = this.log.encode(change.operations, change.entries);
     space.claim(record.bytes.length, purpose);
-    const append = (): boolean => this.#ifRoom(() => this.log.append(record, unhurried));
-    // The first failure frees the ballast, which is there for bookkeeping.
-    if (!append() && !(purpose === 'bookkeeping' && append())) throw space.refusal();
+    if (!this.#appendIfRoom(record, purpose, unhurried)) throw space.refusal();
     for (const operation of change.operations) state.apply(operation);
     for (const queue of change.grown.keys()) {
       this.#unsynced.add(queue);
@@ -97,7 +97,7 @@ export class Journal {
   roll(): boolean {
     const { state, segments, clock } = this.parts;
     this.checkWritable();
-    const earlier = segments.list.map(({ base, size }) => [base, size] as const);
+    const earlier = joinStretches(segments.list.map(({ base, size }) => [base, size]));
     const rolled = this.#ifRoom(() => this.log.roll(saveCheckpoint(state, earlier)));
     if (rolled) this.rolledAtMs = clock.nowMs();
     return rolled;
@@ -131,6 +131,17 @@ export class Journal {
     const problem = `The store in ${this.parts.segments.files.disk.location} has failed: ${messageOf(cause)}.`;
     const remedy = 'Check the volume, then start the broker again; it recovers all that it acknowledged.';
     this.listener.onFatal(new HoldMQError('STORE_UNUSABLE', problem, remedy, { cause }));
+  }
+
+  #appendIfRoom(record: LogRecord, purpose: Purpose, unhurried: boolean): boolean {
+    const append = (): boolean => this.#ifRoom(() => this.log.append(record, unhurried));
+    if (append()) return true;
+    if (purpose === 'send' || purpose === 'move') return false;
+    // That failure has freed most of the ballast, which is there for bookkeeping.
+    if (append()) return true;
+    if (purpose === 'bookkeeping') return false;
+    this.parts.space.releaseBallastForUnblocking(record.bytes.length);
+    return append();
   }
 
   #ifRoom(write: () => void): boolean {

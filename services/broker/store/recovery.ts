@@ -9,6 +9,7 @@ import { identityOf, RESTORE_OR_REPLACE, SEGMENT_HEADER_BYTES, unusable } from '
 import { replayToEnd, type ReplayVisitor } from './log/log-end';
 import { MIN_ENTRY_BYTES } from './log/record';
 import { indexByScanning, saveIndex, type Segment, type Segments } from './log/segments';
+import { splitStretches, type Stretch } from './log/stretches';
 import { readSyncedMark } from './log/synced-mark';
 import { setAside, setAsideNewSegments } from './log/torn-tail';
 import { restoreCheckpoint } from './state/checkpoint';
@@ -22,8 +23,11 @@ export class Recovery {
   tornBytes = 0;
   readonly #disk: Disk;
   readonly #salt: number;
-  /** The segments that are still needed, by base. Those that were not replayed have no index yet. */
-  readonly #needed = new Map<number, { size: number; index?: Segment['index'] }>();
+  /** The parts of the log before the replay that its checkpoint needs. */
+  #earlier: readonly Stretch[] = [];
+  readonly #replayed: Segment[] = [];
+  /** The sizes of the segments that were dropped during the replay, by base. */
+  readonly #dropped = new Map<number, number>();
 
   constructor(
     private readonly state: State,
@@ -46,13 +50,16 @@ export class Recovery {
     // After `kill -9`, the last segment's name may be in the page cache alone.
     await this.#disk.syncDirectory(LOG_DIRECTORY);
     const present = new Set(bases);
-    // What the log does not list will be deleted as a leftover, so it must be this store's own.
-    for (const base of bases) if (!this.#needed.has(base)) await identityOf(this.#disk, segmentPath(base), this.#salt);
-    const saved = await this.#savedIndexes();
-    for (const [base, { size, index = saved.get(base) }] of this.#needed) {
+    const earlier = this.#earlierSegments(bases);
+    const saved = await this.#savedIndexes(earlier);
+    // A file that no index vouches for will be scanned, or deleted as a leftover, so it must be this store's own.
+    for (const base of bases) if (!saved.get(base)) await identityOf(this.#disk, segmentPath(base), this.#salt);
+    for (const [base, size] of earlier) {
+      const index = saved.get(base);
       if (present.has(base)) this.segments.add(index ? { base, size, index } : await this.#rebuild(base, size));
-      else this.damage.missingSegment(base, size, saved.get(base));
+      else this.damage.missingSegment(base, size, index);
     }
+    for (const segment of this.#replayed) if (!this.#dropped.has(segment.base)) this.segments.add(segment);
     for (const queue of this.state.queues()) queue.maxOffset = queue.next;
     return end;
   }
@@ -73,7 +80,7 @@ export class Recovery {
     const head = await findCheckpoint(this.#disk, bases, this.#salt);
     if (head.checkpoint) restoreCheckpoint(this.state, head.checkpoint);
     if (head.isCopy) this.damage.checkpoint(head.base + SEGMENT_HEADER_BYTES, head.end);
-    for (const [base, size] of head.checkpoint?.segments ?? []) this.#needed.set(base, { size });
+    this.#earlier = head.checkpoint?.segments ?? [];
     const replayed = bases.filter((base) => base >= head.base);
     let end = 0;
     for (const [at, base] of replayed.entries()) {
@@ -91,7 +98,7 @@ export class Recovery {
       record: (record) => {
         index.add(record);
         for (const operation of record.operations) {
-          if (operation.op === 'drop') this.#needed.delete(operation.segment);
+          if (operation.op === 'drop') this.#dropped.set(operation.segment, operation.size ?? 0);
           this.state.apply(operation);
         }
       },
@@ -107,17 +114,29 @@ export class Recovery {
       this.tornBytes += await setAside(this.#disk, file, base, size, this.logger);
       file.resize(size);
       await file.sync();
-      this.#needed.set(base, { size, index });
+      this.#replayed.push({ base, size, index });
       return end;
     });
   }
 
-  /** The usable index files of the segments that were not replayed. */
-  async #savedIndexes(): Promise<Map<number, FileIndex | undefined>> {
+  /**
+   * The segments before the replay that are still needed. Where each begins is known from the name of its file or of
+   * its index, or from the record that dropped it. One that has lost both files looks like the lost end of the one
+   * before it, and is reported as that.
+   */
+  #earlierSegments(bases: readonly number[]): Stretch[] {
+    const indexed = positionsIn(this.#disk.list(INDEX_DIRECTORY), 'index');
+    const dropped = [...this.#dropped].flatMap(([base, size]) => [base, base + size]);
+    const segments = splitStretches(this.#earlier, [...bases, ...indexed, ...dropped]);
+    return segments.filter(([base]) => !this.#dropped.has(base));
+  }
+
+  /** The usable index files of these segments. */
+  async #savedIndexes(segments: readonly Stretch[]): Promise<Map<number, FileIndex | undefined>> {
     const saved = new Map<number, FileIndex | undefined>();
-    const waiting = [...this.#needed].filter(([, { index }]) => !index).values();
+    const waiting = segments.values();
     const loadInTurn = async (): Promise<void> => {
-      for (const [base, { size }] of waiting) saved.set(base, await FileIndex.load(this.segments.files, base, size));
+      for (const [base, size] of waiting) saved.set(base, await FileIndex.load(this.segments.files, base, size));
     };
     await Promise.all(Array.from({ length: CONCURRENT_INDEX_LOADS }, loadInTurn));
     return saved;

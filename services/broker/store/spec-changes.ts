@@ -1,9 +1,19 @@
-import type { GroupSpec, Specs, Subscription } from '../../protocol/generated/wire';
+import { isDeepStrictEqual } from 'node:util';
+import type { GroupSpec, Specs, Subscription, TopicSpec } from '../../protocol/generated/wire';
 import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Core } from './core';
+import { topicToKeep, type SpecHolder } from './late-deletion';
 import { retryTopicId } from './state/queue';
 import type { State } from './state/state';
 import type { Start } from './state/subscription';
+
+/** What namesrv says beside the specs. */
+export interface SpecContext {
+  /** The keys of tombstones to forget. */
+  readonly collected?: readonly string[];
+  /** How far namesrv's clock is ahead of the store's. */
+  readonly namesrvAheadMs?: number;
+}
 
 /** A mark counts only as far as the run that gave it got in this store, so that it never skips a later message. */
 function startOf(
@@ -28,23 +38,48 @@ function startOf(
   return mark?.dropsRetries ? { ...reset, skipsBacklog: true, retryEnd } : reset;
 }
 
-/** The live groups as they will be once `newer` is stored. */
-function groupsAfter(state: State, newer: Specs): GroupSpec[] {
-  const rising = [...state.specs.groups(), ...newer.groups.toSorted((a, b) => a.version - b.version)];
-  return [...new Map(rising.map((group) => [group.id, group])).values()].filter((group) => !group.deleted);
+/** The live groups as they will be once `changed` is stored. */
+function groupsAfter(state: State, changed: Specs): GroupSpec[] {
+  const byId = new Map([...state.specs.groups(), ...changed.groups].map((group) => [group.id, group]));
+  return [...byId.values()].filter((group) => !group.deleted);
 }
 
-/** Stores the specs that are newer, together with the start of each subscription that is new or was reset. */
-export function storeSpecs({ state, journal }: Core, broker: string, specs: Specs): void {
-  const newer = state.specs.newer(specs);
+/** Whether the group's cursors already come from this start. */
+function isStarted(state: State, groupId: string, subscription: Subscription): boolean {
+  const { topicId, generation, start } = subscription;
+  if (state.subscription(groupId, topicId)?.start.generation !== generation) return false;
+  // Two resets that knew nothing of each other can have one generation.
+  const held = state.specs.groupById(groupId)?.subscriptions.find((each) => each.topicId === topicId);
+  return !held || held === subscription || isDeepStrictEqual(held.start, start);
+}
+
+/**
+ * Merges specs with the store's. One record has those that change, and the start of each subscription that is new or
+ * was reset. Returns the topics that were made to keep the messages of deleted ones.
+ */
+export function storeSpecs(core: Core, broker: SpecHolder, specs: Specs, context: SpecContext): TopicSpec[] {
+  const { state, journal } = core;
+  const { collected = [], namesrvAheadMs = 0 } = context;
+  const changed = state.specs.changesFrom(specs);
   const change = journal.change();
-  if (newer.topics.length + newer.groups.length + newer.brokers.length > 0) change.add({ op: 'specs', specs: newer });
-  for (const group of groupsAfter(state, newer)) {
+  const keptTopics: TopicSpec[] = [];
+  for (const tombstone of changed.topics.filter(({ deleted }) => deleted)) {
+    const kept = topicToKeep(core, broker, tombstone, namesrvAheadMs);
+    if (!kept) continue;
+    keptTopics.push(kept);
+    change.add({ op: 'keep', topicId: tombstone.id, keptTopicId: kept.id });
+  }
+  if (changed.topics.length + changed.groups.length + changed.brokers.length > 0) {
+    change.add({ op: 'specs', specs: { ...changed, topics: [...changed.topics, ...keptTopics] } });
+  }
+  for (const group of groupsAfter(state, changed)) {
     for (const subscription of group.subscriptions) {
-      const known = state.subscription(group.id, subscription.topicId)?.start.generation ?? -1;
-      if (subscription.generation <= known || state.specs.isTopicDeleted(subscription.topicId)) continue;
-      change.add({ op: 'start', start: { ...startOf(state, broker, group.id, subscription), atMs: change.nowMs } });
+      if (isStarted(state, group.id, subscription) || state.specs.isTopicDeleted(subscription.topicId)) continue;
+      const start = { ...startOf(state, broker.name, group.id, subscription), atMs: change.nowMs };
+      change.add({ op: 'start', start });
     }
   }
-  journal.write(change, 'bookkeeping');
+  if (collected.length > 0) change.add({ op: 'collect', tombstones: collected });
+  journal.write(change, 'unblocking');
+  return keptTopics;
 }

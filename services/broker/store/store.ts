@@ -1,5 +1,5 @@
 import type { HoldMQError } from '../../protocol/errors';
-import type { Failure, Specs } from '../../protocol/generated/wire';
+import type { Failure, Specs, TopicSpec } from '../../protocol/generated/wire';
 import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Timer } from '../../runtime/clock';
 import type { Environment } from '../../runtime/environment';
@@ -21,7 +21,7 @@ import { Retention } from './retention/retention';
 import { RetryClock } from './retry-clock';
 import { RetrySkipper } from './retry-skipper';
 import { Schedule } from './schedule';
-import { storeSpecs } from './spec-changes';
+import { storeSpecs, type SpecContext } from './spec-changes';
 import type { Damage } from './state/operations';
 import { WITHDRAWN, type Queue } from './state/queue';
 import type { SpecCatalog } from './state/spec-catalog';
@@ -78,7 +78,7 @@ export class Store {
   /** Random, made at each start. */
   readonly runId: string;
   readonly runNumber: number;
-  readonly specs: Omit<SpecCatalog, 'put'>;
+  readonly specs: Omit<SpecCatalog, 'put' | 'collect'>;
   readonly groups: Groups;
   readonly deadLetters: DeadLetters;
   readonly schedule: Schedule;
@@ -169,10 +169,15 @@ export class Store {
     return this.#core.journal.synced();
   }
 
-  /** Keeps the specs that are newer, and carries out their deletions and resets. */
-  applySpecs(specs: Specs): void {
-    storeSpecs(this.#core, this.options.brokerName, specs);
+  /**
+   * Merges specs with the store's, and carries out their deletions and resets. Returns the topics that it made to keep
+   * messages which came after a deletion. Throws `DISK_FULL`.
+   */
+  applySpecs(specs: Specs, context: SpecContext = {}): TopicSpec[] {
+    const broker = { name: this.options.brokerName, random: this.environment.random };
+    const keptTopics = storeSpecs(this.#core, broker, specs, context);
     void this.#retrySkipper.run();
+    return keptTopics;
   }
 
   /** The same object for as long as the topic exists. */

@@ -11,13 +11,11 @@ import type { Logger } from '../../runtime/logger';
 import type { ServerStream } from '../../runtime/rpc/handlers';
 import { checkLabel } from '../limits';
 import { examineVolume, refuseTwin } from '../rules/brokers';
-import { MARK, SPEC_TABLE_NAMES, specStamp, type Presence, type State } from '../state/state';
-import { allSpecs, takeSpecs } from '../state/versions';
+import { takeOffer } from '../rules/offers';
+import { specStamp, unheardBrokers, type Presence, type State } from '../state/state';
+import { allSpecs } from '../state/versions';
+import { BrokerSpecs } from './broker-specs';
 import { Link } from './link';
-
-type AnySpec = Specs[keyof Specs][number];
-
-const identity = (kind: keyof Specs, spec: AnySpec): string => `${kind}/${'id' in spec ? spec.id : spec.name}`;
 
 function checkStatus(status: BrokerStatus | null, earlier: BrokerStatus | undefined): BrokerStatus {
   if (!status || (earlier && (status.name !== earlier.name || status.runId !== earlier.runId))) {
@@ -34,17 +32,22 @@ function checkStatus(status: BrokerStatus | null, earlier: BrokerStatus | undefi
   return status;
 }
 
+/** What the last frame to a broker was made from. */
+interface Sent {
+  readonly specChanges: number;
+  readonly stamp: number;
+  readonly incomplete: boolean;
+}
+
 /** Registers a broker, takes the specs that it brings, and sends it those that it lacks, one batch at a time. */
 export class BrokerLink extends Link<RegisterBrokerResponseInput> {
   #status: BrokerStatus | undefined;
   #isRegistered = false;
   /** Specs that the catalog has not seen yet. */
   readonly #offers: Specs[] = [];
-  /** The version that the broker has stored, by `identity`. */
-  readonly #stored = new Map<string, number>();
-  /** What was sent and is not yet stored, likewise. */
-  readonly #awaited = new Map<string, number>();
-  #sent: { readonly specChanges: number; readonly stamp: number } | undefined;
+  readonly #brokerSpecs = new BrokerSpecs();
+  #sent: Sent | undefined;
+  #awaitsEcho = false;
   #storedStamp = 0;
 
   constructor(
@@ -55,19 +58,19 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
     super(presence, stream);
   }
 
-  onFrame({ status, specs }: RegisterBrokerRequest): void {
+  onFrame({ status, specs, keptTopics }: RegisterBrokerRequest): void {
     this.heard();
+    const isFirst = !this.#status;
     this.#status = checkStatus(status, this.#status);
+    if (keptTopics.length > 0) this.#offers.push({ topics: keptTopics, groups: [], brokers: [] });
     if (!specs) return;
-    this.#offers.push(specs);
-    for (const kind of SPEC_TABLE_NAMES) {
-      for (const spec of specs[kind]) {
-        const key = identity(kind, spec);
-        this.#stored.set(key, Math.max(spec.version, this.#stored.get(key) ?? 0));
-        if (spec.version >= this.#awaited.get(key)!) this.#awaited.delete(key);
-      }
+    if (isFirst) {
+      this.#offers.push(specs);
+      this.#brokerSpecs.add(specs);
+    } else {
+      this.#awaitsEcho = false;
+      this.#storedStamp = this.#sent?.stamp ?? 0;
     }
-    if (this.#awaited.size === 0) this.#storedStamp = this.#sent?.stamp ?? 0;
   }
 
   report(state: State): (() => void) | undefined {
@@ -80,10 +83,7 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
     if (refusal) return () => this.end(refusal);
 
     const offers = this.#offers.length;
-    for (const specs of this.#offers) {
-      if (specs.groups.some(({ name }) => !state.groups.get(name))) state.marks.set(MARK.groupsRecovered, 1);
-      takeSpecs(state, specs);
-    }
+    for (const specs of this.#offers) takeOffer(state, status, specs);
     const reason = examineVolume(state, status);
     state.registrations.set(broker, { ...this.presence, status, up: true, storedStamp: this.#storedStamp });
     return () => {
@@ -97,23 +97,22 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
 
   /** Returns whether the broker turned out to be further than its registration says. */
   sendNewerSpecs(state: State, specChanges: number): boolean {
+    if (!this.#isRegistered || this.#awaitsEcho || this.isOver) return false;
     const stamp = specStamp(state);
-    if (!this.#isRegistered || this.#awaited.size > 0) return false;
-    if (this.#sent?.specChanges === specChanges && this.#sent.stamp === stamp) return false;
-    const all = allSpecs(state);
-    const lacking = <Spec extends AnySpec>(kind: keyof Specs, specs: Spec[]): Spec[] =>
-      specs.filter((spec) => spec.version > (this.#stored.get(identity(kind, spec)) ?? 0));
-    const specs = {
-      topics: lacking('topics', all.topics),
-      groups: lacking('groups', all.groups),
-      brokers: lacking('brokers', all.brokers),
-    };
-    for (const kind of SPEC_TABLE_NAMES) {
-      for (const spec of specs[kind]) this.#awaited.set(identity(kind, spec), spec.version);
+    const incomplete = state.offline || unheardBrokers(state).length > 0;
+    const last = this.#sent;
+    if (last?.specChanges === specChanges && last.stamp === stamp && last.incomplete === incomplete) return false;
+    const update = this.#brokerSpecs.updateTo(allSpecs(state));
+    if (!update) {
+      this.end(new HoldMQError('UNAVAILABLE', 'namesrv lacks a spec that this broker has.', 'Register again.'));
+      return true;
     }
-    if (!this.#sent || this.#awaited.size > 0) this.stream.send({ specs });
-    this.#sent = { specChanges, stamp };
-    if (this.#awaited.size === 0) this.#storedStamp = stamp;
-    return this.#awaited.size === 0;
+    const { specs, collected } = update;
+    const count = specs.topics.length + specs.groups.length + specs.brokers.length + collected.length;
+    this.#sent = { specChanges, stamp, incomplete };
+    this.#awaitsEcho = count > 0 || incomplete !== last?.incomplete;
+    if (this.#awaitsEcho) this.stream.send({ specs, collected, incomplete, nowMs: Math.ceil(state.nowMs) });
+    else this.#storedStamp = stamp;
+    return !this.#awaitsEcho;
   }
 }

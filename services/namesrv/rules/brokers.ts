@@ -1,13 +1,14 @@
 import { HoldMQError, quote } from '../../protocol/errors';
 import type { BrokerSpec, BrokerState, BrokerStatus } from '../../protocol/generated/wire';
+import { firstVersion } from '../../protocol/spec-merge';
 import { TIMING } from '../../protocol/timing';
 import { checkRange, NAMESRV_LIMITS } from '../limits';
-import type { Registration, State } from '../state/state';
-import { firstBrokerVersion, nextVersion } from '../state/versions';
+import { unheardBrokers, type Registration, type State } from '../state/state';
+import { reviseBroker } from '../state/versions';
 import { moveOrderKeysOff } from './topics';
 
 function save(state: State, spec: BrokerSpec, change: Partial<BrokerSpec>): BrokerSpec {
-  const saved = { ...spec, reason: '', ...change, version: nextVersion(spec.version, state.nowMs) };
+  const saved = reviseBroker(spec, { ...spec, reason: '', ...change }, state.nowMs);
   state.brokers.set(spec.name, saved);
   return saved;
 }
@@ -15,6 +16,12 @@ function save(state: State, spec: BrokerSpec, change: Partial<BrokerSpec>): Brok
 /** Whether `next` carries on the store's history from where `last` had got to. */
 const continues = (last: BrokerStatus, next: BrokerStatus): boolean =>
   next.runId === last.runId || (next.runNumber > last.runNumber && next.startPosition >= last.logPosition);
+
+/** Whether a broker has come back with an older copy of the volume that it last registered with. */
+export function isRestored({ registrations }: State, status: BrokerStatus): boolean {
+  const last = registrations.get(status.name)?.status;
+  return last?.storeId === status.storeId && !continues(last, status);
+}
 
 const twinError = (holder: Registration, address: string): HoldMQError =>
   new HoldMQError(
@@ -43,8 +50,10 @@ export function examineVolume(state: State, status: BrokerStatus): string | unde
   const last = state.registrations.get(name)?.status;
   if (!spec) {
     checkRange('The number of brokers', state.brokers.values().length + 1, 1, NAMESRV_LIMITS.brokers);
-    const version = firstBrokerVersion(state.nowMs);
-    state.brokers.set(name, { name, version, storeId, state: 'BROKER_STATE_ACTIVE', reason: '' });
+    // A record that an emptied registry makes for an emptied volume must give way to the true one, when that is back.
+    const version = firstVersion(state.nowMs);
+    const settingVersions = { storeId: version, state: version };
+    state.brokers.set(name, { name, version, storeId, state: 'BROKER_STATE_ACTIVE', reason: '', settingVersions });
     return undefined;
   }
   if (spec.state === 'BROKER_STATE_QUARANTINED') return undefined;
@@ -56,7 +65,7 @@ export function examineVolume(state: State, status: BrokerStatus): string | unde
   let reason: string | undefined;
   if (storeId !== spec.storeId) {
     reason = `It came back with an empty or foreign volume (store ${storeId}, not ${spec.storeId}).`;
-  } else if (last?.storeId === storeId && !continues(last, status)) {
+  } else if (last && isRestored(state, status)) {
     reason =
       `It came back with an older copy of its volume (run ${status.runNumber} from log position ${status.startPosition}, ` +
       `after run ${last.runNumber} had reached ${last.logPosition}).`;
@@ -107,11 +116,20 @@ export function forgetQuietTwins({ twins, nowMs }: State): void {
   for (const [name, { seenAtMs }] of twins.entries()) if (nowMs - seenAtMs > TIMING.silenceMs) twins.delete(name);
 }
 
-export function brokerProblems({ brokers, twins, registrations }: State): HoldMQError[] {
+const unheardError = (name: string): HoldMQError =>
+  new HoldMQError(
+    'RETENTION_HELD',
+    `Broker ${quote(name)} has not registered since namesrv lost its registry. It may know of subscriptions that the others do not, so no broker deletes any message.`,
+    `Start it. If it is gone for good, run: holdmq broker retire ${name} --abandon`,
+  );
+
+export function brokerProblems(cluster: State): HoldMQError[] {
+  const { brokers, twins, registrations, inGrace } = cluster;
+  const unheard = inGrace ? [] : unheardBrokers(cluster);
   const quarantined = brokers.values().filter(({ state }) => state === 'BROKER_STATE_QUARANTINED');
   const twinned = twins.entries().flatMap(([name, { address }]) => {
     const holder = registrations.get(name);
     return holder?.up && holder.status.address !== address ? [twinError(holder, address)] : [];
   });
-  return [...quarantined.map(quarantineError), ...twinned];
+  return [...quarantined.map(quarantineError), ...twinned, ...unheard.map(unheardError)];
 }

@@ -12,6 +12,7 @@ import type {
 import { LIMITS } from '../../protocol/limits';
 import { checkName, groupOfDeadLetterTopic } from '../../protocol/names';
 import { deadLetterSpec } from '../../protocol/specs';
+import { groupTombstone } from '../../protocol/tombstones';
 import type { Random } from '../../runtime/random';
 import { checkLabel, checkRange, NAMESRV_LIMITS } from '../limits';
 import { MARK, membersByGroup, membersOf, type Membership, type State } from '../state/state';
@@ -55,6 +56,8 @@ const newGroup = (name: string, broadcast: boolean, { retry, random }: GroupDefa
   pullBatchSize: 0,
   subscriptions: [],
   lastGeneration: 0,
+  settingVersions: {},
+  unsubscriptions: [],
 });
 
 function checkMode({ name, broadcast }: GroupSpec, wanted: boolean | undefined): void {
@@ -63,10 +66,13 @@ function checkMode({ name, broadcast }: GroupSpec, wanted: boolean | undefined):
   throw new HoldMQError('CONFLICT', `Group ${quote(name)} ${mode}, which cannot change.`, 'Use another group.');
 }
 
-/** Adds or replaces a subscription under a generation that the group has never had, so that every broker acts on it. */
-function startingAnew(group: GroupSpec, subscription: Omit<Subscription, 'generation'>): GroupSpec {
-  const generation = group.lastGeneration + 1;
-  const others = group.subscriptions.filter(({ topic }) => topic !== subscription.topic);
+/**
+ * Adds or replaces a subscription under a generation that the group has never had, so that every broker acts on it.
+ * The time in seconds keeps it apart from those that only a broker which is away knows of.
+ */
+function startingAnew(group: GroupSpec, subscription: Omit<Subscription, 'generation'>, nowMs: number): GroupSpec {
+  const generation = Math.max(group.lastGeneration + 1, Math.floor(nowMs / 1000));
+  const others = group.subscriptions.filter(({ topicId }) => topicId !== subscription.topicId);
   checkRange('The number of topics in a group', others.length + 1, 1, NAMESRV_LIMITS.subscriptionsPerGroup);
   return { ...group, lastGeneration: generation, subscriptions: [...others, { ...subscription, generation }] };
 }
@@ -88,11 +94,22 @@ export function ensureSubscription(
   checkMode(group, request.broadcast);
   refuseMistakenTags(filter, group.subscriptions.find(({ topicId }) => topicId === topic.id)?.filter);
   if (!group.subscriptions.some(({ topicId }) => topicId === topic.id)) {
-    group = startingAnew(group, { topic: topic.name, topicId: topic.id, filter, start });
+    const unversioned = { version: 0, filterVersion: 0, startVersion: 0 };
+    group = startingAnew(group, { topic: topic.name, topicId: topic.id, filter, start, ...unversioned }, state.nowMs);
   }
   group = GROUPS.save(state, { ...group, retry: overrideRetry(group.retry ?? defaults.retry, request.retry) });
   checkRoomForSpecs(state);
   return group;
+}
+
+function settingsGivenIn({ paused, pullBatchSize, retry }: UpdateGroupRequest): string[] {
+  const isGiven = {
+    paused: paused !== undefined,
+    pullBatchSize: pullBatchSize !== undefined,
+    maxAttempts: Boolean(retry?.maxAttempts),
+    delaysMs: Boolean(retry?.delaysMs.length),
+  };
+  return Object.entries(isGiven).flatMap(([setting, given]) => (given ? [setting] : []));
 }
 
 export function updateGroup(state: State, request: UpdateGroupRequest, defaults: GroupDefaults): GroupSpec {
@@ -109,13 +126,14 @@ export function updateGroup(state: State, request: UpdateGroupRequest, defaults:
     const problem = `Members of group ${quote(name)} are reading ${quote(inUse.topic)}.`;
     throw new HoldMQError('CONFLICT', problem, `Stop them first. See: holdmq group members ${name}`);
   }
-  const saved = GROUPS.save(state, {
+  const changed = {
     ...group,
     paused,
     pullBatchSize: checkRange('The pull batch size', pullBatchSize, 0, LIMITS.pullBatchSize),
     retry: overrideRetry(group.retry ?? defaults.retry, request.retry),
     subscriptions: group.subscriptions.filter(({ topic }) => !leaving.has(topic)),
-  });
+  };
+  const saved = GROUPS.save(state, changed, settingsGivenIn(request));
   checkRoomForSpecs(state);
   return saved;
 }
@@ -127,7 +145,7 @@ export function resetGroup(state: State, { group: name, topic, start }: ResetGro
     const problem = `Group ${quote(name)} does not read ${quote(topic)}.`;
     throw new HoldMQError('TOPIC_NOT_FOUND', problem, `See: holdmq group progress ${name}`);
   }
-  const saved = GROUPS.save(state, startingAnew(group, { ...subscription, start: checkStart(start) }));
+  const saved = GROUPS.save(state, startingAnew(group, { ...subscription, start: checkStart(start) }, state.nowMs));
   checkRoomForSpecs(state);
   return saved;
 }
@@ -139,13 +157,13 @@ export function deleteGroup(state: State, name: string, id: string): void {
     const problem = `Group ${quote(name)} has ${members} ${members === 1 ? 'member' : 'members'}.`;
     throw new HoldMQError('CONFLICT', problem, `Stop them first. See: holdmq group members ${name}`);
   }
-  GROUPS.save(state, { ...group, deleted: true, retry: null, subscriptions: [] });
-  dropSubscriptionsTo(state, deadLetterSpec(group).id);
+  GROUPS.save(state, groupTombstone(group));
+  dropSubscriptionsTo(state, new Set([deadLetterSpec(group).id]));
 }
 
-export function dropSubscriptionsTo(state: State, topicId: string): void {
+export function dropSubscriptionsTo(state: State, topicIds: ReadonlySet<string>): void {
   for (const group of GROUPS.live(state)) {
-    const subscriptions = group.subscriptions.filter((subscription) => subscription.topicId !== topicId);
+    const subscriptions = group.subscriptions.filter(({ topicId }) => !topicIds.has(topicId));
     if (subscriptions.length < group.subscriptions.length) GROUPS.save(state, { ...group, subscriptions });
   }
 }

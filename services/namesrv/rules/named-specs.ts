@@ -1,4 +1,3 @@
-import { isDeepStrictEqual } from 'node:util';
 import { groupNotFound, HoldMQError, quote, topicNotFound } from '../../protocol/errors';
 import type { GroupSpec, SpecsInput, TopicSpec } from '../../protocol/generated/wire';
 import { groupOfDeadLetterTopic } from '../../protocol/names';
@@ -8,7 +7,7 @@ import { formatSize } from '../../runtime/units';
 import { NAMESRV_LIMITS } from '../limits';
 import type { State } from '../state/state';
 import type { Table } from '../state/table';
-import { mergeSpecs, nextVersion, type NamedSpec } from '../state/versions';
+import { reviseGroup, reviseTopic, withSpec, type NamedSpec, type Revise } from '../state/versions';
 
 const sameName = (kind: string, specs: readonly NamedSpec[]): HoldMQError =>
   new HoldMQError(
@@ -22,12 +21,13 @@ const alive = <Spec extends NamedSpec>(specs: readonly Spec[] = []): Spec[] => s
 
 /** What topics and groups have in common: a name stands for one live id, and a deletion leaves a tombstone. */
 class NamedSpecs<Spec extends NamedSpec> {
-  readonly #sizes = new WeakMap<readonly Spec[], number>();
+  readonly #sizes = new WeakMap<Spec, number>();
 
   constructor(
     private readonly kind: 'topic' | 'group',
     private readonly table: (state: State) => Table<readonly Spec[]>,
     private readonly notFound: (name: string) => HoldMQError,
+    private readonly revise: Revise<Spec>,
   ) {}
 
   live(state: State): Spec[] {
@@ -54,20 +54,23 @@ class NamedSpecs<Spec extends NamedSpec> {
       .map((specs) => sameName(this.kind, specs));
   }
 
-  /** Gives the spec a new version, if it differs from what is stored. */
-  save(state: State, spec: Spec): Spec {
-    const held = this.table(state).get(spec.name);
-    if (held?.some((other) => isDeepStrictEqual(other, spec))) return spec;
-    const saved = { ...spec, version: nextVersion(spec.version, state.nowMs) };
-    this.table(state).set(spec.name, mergeSpecs(held, [saved]));
+  /**
+   * Gives a new version to each part of the spec that differs from what is stored, and to the `given` settings even if
+   * they do not: a broker that is away may have another value, which an operator's later word must outrank.
+   */
+  save(state: State, spec: Spec, given: readonly string[] = []): Spec {
+    const row = this.table(state).get(spec.name);
+    const held = row?.find(({ id }) => id === spec.id);
+    const saved = this.revise(held, spec, state.nowMs, given);
+    if (saved !== held) this.table(state).set(spec.name, withSpec(row, saved));
     return saved;
   }
 
-  sizeBytes(state: State): number {
-    let total = 0;
-    for (const specs of this.table(state).values()) {
-      if (!this.#sizes.has(specs)) this.#sizes.set(specs, encodedBytes({ [`${this.kind}s`]: specs }));
-      total += this.#sizes.get(specs)!;
+  sizeBytes(state: State): { live: number; deleted: number } {
+    const total = { live: 0, deleted: 0 };
+    for (const spec of this.table(state).values().flat()) {
+      if (!this.#sizes.has(spec)) this.#sizes.set(spec, encodedBytes({ [`${this.kind}s`]: [spec] }));
+      total[spec.deleted ? 'deleted' : 'live'] += this.#sizes.get(spec)!;
     }
     return total;
   }
@@ -75,8 +78,8 @@ class NamedSpecs<Spec extends NamedSpec> {
 
 const encodedBytes = (specs: SpecsInput): number => NAMESRV_SERVICE.RegisterBroker.responseSerialize({ specs }).length;
 
-export const TOPICS = new NamedSpecs<TopicSpec>('topic', ({ topics }) => topics, topicNotFound);
-export const GROUPS = new NamedSpecs<GroupSpec>('group', ({ groups }) => groups, groupNotFound);
+export const TOPICS = new NamedSpecs<TopicSpec>('topic', ({ topics }) => topics, topicNotFound, reviseTopic);
+export const GROUPS = new NamedSpecs<GroupSpec>('group', ({ groups }) => groups, groupNotFound, reviseGroup);
 
 /** A topic, or a group's dead letters. */
 export function findReadableTopic(state: State, name: string): TopicSpec | undefined {
@@ -88,8 +91,17 @@ export function findReadableTopic(state: State, name: string): TopicSpec | undef
 
 /** To be called after a change that adds to the specs. */
 export function checkRoomForSpecs(state: State): void {
-  const changed = state.topics.changes.size + state.groups.changes.size > 0;
-  if (!changed || TOPICS.sizeBytes(state) + GROUPS.sizeBytes(state) <= NAMESRV_LIMITS.specBytes) return;
-  const problem = `The topics and groups of a cluster can take ${formatSize(NAMESRV_LIMITS.specBytes)} to describe, and this would be more.`;
-  throw new HoldMQError('INVALID_ARGUMENT', problem, 'Delete those that are unused.');
+  if (state.topics.changes.size + state.groups.changes.size === 0) return;
+  const topics = TOPICS.sizeBytes(state);
+  const groups = GROUPS.sizeBytes(state);
+  const liveBytes = topics.live + groups.live;
+  if (liveBytes > NAMESRV_LIMITS.specBytes) {
+    const problem = `The topics and groups of a cluster can take ${formatSize(NAMESRV_LIMITS.specBytes)} to describe, and this would be more.`;
+    throw new HoldMQError('INVALID_ARGUMENT', problem, 'Delete those that are unused.');
+  }
+  const deletedBytes = topics.deleted + groups.deleted;
+  if (liveBytes + deletedBytes > NAMESRV_LIMITS.specAndTombstoneBytes) {
+    const problem = `There is no room for this beside ${formatSize(deletedBytes)} of deletions that some broker has yet to store.`;
+    throw new HoldMQError('BUSY', problem, 'Start or retire the brokers that are down. See: holdmq cluster status');
+  }
 }

@@ -1,6 +1,6 @@
 import type { BrokerRoute, WatchRouteResponse } from '../../protocol/generated/wire';
 import { groupOfDeadLetterTopic } from '../../protocol/names';
-import type { State } from '../state/state';
+import { unheardBrokers, type State } from '../state/state';
 import { findReadableTopic } from './named-specs';
 
 /** Every broker, retired ones included, by name. */
@@ -18,9 +18,8 @@ export function brokerRoutes({ brokers, registrations }: State): BrokerRoute[] {
  * Whether the registry can be trusted to have all specs: it has heard from every broker that it knows of, or from
  * some and has waited long enough for the rest.
  */
-export function isInformed({ brokers, registrations, inGrace }: State): boolean {
-  const expected = brokers.values().filter(({ state }) => state !== 'BROKER_STATE_RETIRED');
-  return registrations.values().length > 0 && (!inGrace || expected.every(({ name }) => registrations.get(name)));
+export function isInformed(state: State): boolean {
+  return state.registrations.values().length > 0 && (!state.inGrace || unheardBrokers(state).length === 0);
 }
 
 /** Looks routes up in one state. There are none until some broker has brought its specs. */

@@ -2,6 +2,7 @@ import { HoldMQError, quote } from '../../protocol/errors';
 import type { QueueRef, TopicSettings, TopicSpec } from '../../protocol/generated/wire';
 import { LIMITS } from '../../protocol/limits';
 import { DEFAULT_QUEUES, DEFAULT_RETENTION_MS } from '../../protocol/specs';
+import { topicTombstone } from '../../protocol/tombstones';
 import type { Random } from '../../runtime/random';
 import { checkRange, NAMESRV_LIMITS } from '../limits';
 import type { State } from '../state/state';
@@ -57,6 +58,9 @@ export function createTopic(
     dropUnread: false,
     readDisabled: false,
     writeDisabled: false,
+    settingVersions: {},
+    deletion: null,
+    keptFrom: null,
     ...settings,
   });
   checkRoomForSpecs(state);
@@ -69,13 +73,30 @@ export function updateTopic(state: State, name: string, settings: TopicSettings)
     const problem = `Topic ${quote(name)} has ${topic.queues} queues on each broker, and queues cannot be taken away.`;
     throw new HoldMQError('CONFLICT', problem, 'Keep them, or create another topic.');
   }
-  return TOPICS.save(state, { ...topic, ...settings });
+  return TOPICS.save(state, { ...topic, ...settings }, Object.keys(settings));
 }
 
 export function deleteTopic(state: State, name: string, id: string): void {
   const topic = TOPICS.get(state, name, id);
-  TOPICS.save(state, { ...topic, deleted: true, orderSlots: [] });
-  dropSubscriptionsTo(state, topic.id);
+  const up = state.registrations.values((registration) => registration.up);
+  const deletion = { atMs: Math.floor(state.nowMs), awaitedBrokers: up.map(({ status }) => status.name) };
+  TOPICS.save(state, topicTombstone(topic, deletion));
+  dropSubscriptionsTo(state, new Set([topic.id]));
+}
+
+/** A topic that a broker made to keep messages is a problem until an operator deletes it. */
+export function keptTopicProblems({ topics }: State, isShown: (name: string) => boolean): HoldMQError[] {
+  return topics
+    .values()
+    .flat()
+    .flatMap(({ name, deleted, keptFrom }) => {
+      if (deleted || !keptFrom || !isShown(name)) return [];
+      const { topic, broker, deletedAtMs } = keptFrom;
+      const from = deletedAtMs === 0 ? 'earliest' : new Date(deletedAtMs).toISOString();
+      const problem = `Broker ${quote(broker)} had messages in topic ${quote(topic)} that came after its deletion, or may have. It has kept its part of that topic as ${quote(name)}.`;
+      const remedy = `Read them with "holdmq consume ${name} --from ${from}", and send again those that you want. Then run: holdmq topic delete ${name}`;
+      return [new HoldMQError('CONFLICT', problem, remedy)];
+    });
 }
 
 /** Gives a retired broker's order keys to the queues that have the fewest. No other key moves. */

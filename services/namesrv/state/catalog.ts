@@ -1,12 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { HoldMQError } from '../../protocol/errors';
+import { nextVersion } from '../../protocol/spec-merge';
 import { TIMING } from '../../protocol/timing';
 import type { Environment } from '../../runtime/environment';
 import { NAMESRV_LIMITS } from '../limits';
 import type { Entries, Exchange, Registry } from '../registry/registry';
 import { MARK, SPEC_TABLE_NAMES, specStamp, TABLE_NAMES, type State, type TableName, type Tables } from './state';
 import { Table } from './table';
-import { JOINS, nextVersion } from './versions';
+import { JOINS } from './versions';
 
 type Join = (theirs: unknown, mine: unknown) => unknown;
 
@@ -143,25 +144,30 @@ export class Catalog {
     if (emptied && this.isLoaded) logger.warn({}, 'The registry was emptied; putting back what this replica knows');
     if (emptied) this.#graceEndsAtMs = clock.monotonicMs() + TIMING.registryGraceMs - ageMs;
     [this.#epoch, this.#cursor] = [epoch, cursor];
+    // Tombstones are collected only once the registry has the specs of every broker. If that has happened since this
+    // copy was made, what the copy has and the registry lacks was deleted, and must not be put back.
+    const lastCollection = this.read().marks.get(MARK.collection) ?? 0;
+    const outdated = Number(missed.get(`marks/${MARK.collection}`) ?? 0) > lastCollection;
     for (const [table, rows] of whole ? this.#rows : []) {
       for (const name of rows.keys()) {
         if (missed.has(`${table}/${name}`)) continue;
-        if (emptied) this.#owed.get(table)!.add(name);
-        else if (!this.#owed.get(table)!.has(name)) this.#take(table, name, undefined);
+        if (emptied && !(outdated && isSpecTable(table))) this.#owed.get(table)!.add(name);
+        else if (!this.#owed.get(table)!.has(name)) this.#take(table, name, undefined, outdated);
       }
     }
     for (const [key, json] of missed) {
       const slash = key.indexOf('/');
       const table = key.slice(0, slash) as TableName;
       // A newer replica may have tables that this one does not know.
-      if (this.#rows.has(table)) this.#take(table, key.slice(slash + 1), json && JSON.parse(json));
+      if (this.#rows.has(table)) this.#take(table, key.slice(slash + 1), json && JSON.parse(json), outdated);
     }
   }
 
-  #take(table: TableName, name: string, theirs: unknown): void {
+  #take(table: TableName, name: string, theirs: unknown, outdated: boolean): void {
     const mine = this.#rows.get(table)!.get(name);
     const join = JOINS[table] as Join | undefined;
-    const row = join && mine !== undefined ? join(theirs, mine) : theirs;
+    const givesWay = outdated && isSpecTable(table) && !this.#owed.get(table)!.has(name);
+    const row = join ? join(theirs, givesWay ? undefined : mine) : theirs;
     if (isDeepStrictEqual(row, theirs)) this.#owed.get(table)!.delete(name);
     else this.#owed.get(table)!.add(name);
     if (!isDeepStrictEqual(row, mine)) this.#put(table, name, row);

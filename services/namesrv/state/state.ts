@@ -32,7 +32,7 @@ interface Twin {
 
 /** The row of each table. In the registry a row is JSON under the key `<table>/<name>`. */
 export interface Rows {
-  /** Every id that has or had the name. */
+  /** Every id that has the name, and the tombstones of those that had it, until they are collected. */
   topics: readonly TopicSpec[];
   groups: readonly GroupSpec[];
   brokers: BrokerSpec;
@@ -75,9 +75,25 @@ export const MARK = {
   specStamp: 'spec-stamp',
   /** Set once a broker has brought back a group that the registry had lost. */
   groupsRecovered: 'groups-recovered',
+  /** Rises whenever tombstones are collected. */
+  collection: 'collection',
 } as const;
 
 export const specStamp = ({ marks }: Tables): number => marks.get(MARK.specStamp) ?? 0;
+
+/** The brokers that are not retired, up or down. Between them they hold every spec that was ever confirmed. */
+export const brokersInUse = ({ brokers }: Tables): BrokerSpec[] =>
+  brokers.values(({ state }) => state !== 'BROKER_STATE_RETIRED');
+
+/** The names of the brokers in use that have not registered since the registry was emptied. */
+export const unheardBrokers = (tables: Tables): string[] =>
+  brokersInUse(tables)
+    .map(({ name }) => name)
+    .filter((name) => !tables.registrations.get(name));
+
+/** Whether a broker has stored all specs as they were at a `specStamp`. */
+export const hasStored = ({ registrations }: Tables, broker: string, stamp: number): boolean =>
+  (registrations.get(broker)?.storedStamp ?? -1) >= stamp;
 
 export const memberKey = (group: string, id: string): string => `${group}/${id}`;
 

@@ -110,10 +110,11 @@ describe('groups', () => {
   test('generations only rise, also when a subscription is made again', async () => {
     const generation = async (method: string) =>
       (await namesrv.call(method, billing)).group.subscriptions[0].generation;
-    expect([await generation('EnsureSubscription'), await generation('ResetGroup')]).toEqual([1, 2]);
+    const first = await generation('EnsureSubscription');
+    expect(await generation('ResetGroup')).toBe(first + 1);
     await namesrv.call('UpdateGroup', { group: 'billing', unsubscribe: ['orders'] });
     await refuses('ResetGroup', billing, 'TOPIC_NOT_FOUND');
-    expect(await generation('EnsureSubscription')).toBe(3);
+    expect(await generation('EnsureSubscription')).toBe(first + 2);
   });
 
   test('one that has members can be neither deleted nor unsubscribed', async () => {

@@ -3,6 +3,7 @@ import { serveRegistry, type NamesrvOptions } from '../../../services/namesrv/na
 import type { Registry } from '../../../services/namesrv/registry/registry';
 import type { HoldMQError } from '../../../services/protocol/errors';
 import { NAMESRV_SERVICE } from '../../../services/protocol/services';
+import { withoutTombstones } from '../../../services/protocol/tombstones';
 import { Channel, type ClientStream } from '../../../services/runtime/rpc/channel';
 import { ClientSecurity } from '../../../services/runtime/security/client-security';
 import { ServerSecurity } from '../../../services/runtime/security/server-security';
@@ -75,9 +76,16 @@ class BrokerPeer extends Peer {
     this.stream.send({ status: Object.assign(this.status, change) });
   }
 
-  store({ specs } = this.last) {
+  store({ specs, collected } = this.last) {
     for (const [kind, held] of Object.entries(this.volume)) {
       for (const spec of specs[kind]) held.set(spec.id ?? spec.name, spec);
+    }
+    for (const held of [this.volume.topics, this.volume.groups]) {
+      for (const [id, spec] of held) {
+        const left = withoutTombstones(spec, new Set(collected));
+        if (left) held.set(id, left);
+        else held.delete(id);
+      }
     }
     this.stream.send({ status: this.status, specs });
   }

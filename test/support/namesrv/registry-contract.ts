@@ -329,12 +329,13 @@ export function describeRegistryContract(makeRegistry: RegistryFactory) {
     });
 
     test('reports two ids under one name, and serves neither until one is deleted', async () => {
-      const { one, two, a } = await startPair();
+      const { one, two, a, b } = await startPair();
       const [original] = (await one.call('DescribeCluster')).topics;
       const fresh = await loseEverything(one, two);
       await fresh.addBroker('new');
       const { topic: second } = await fresh.call('CreateTopic', { topic: 'orders' });
       await fresh.addBroker('a', {}, a.volume);
+      await fresh.addBroker('b', {}, b.volume);
       await bench.pass(GRACE_MS);
       const { topics, problems } = await fresh.call('DescribeCluster');
       expect(topics).toEqual([second, original]);

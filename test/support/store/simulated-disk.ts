@@ -69,6 +69,7 @@ export class SimulatedDisk implements Disk {
   operationsLeft = Infinity;
   /** What other programs have put on the volume. */
   foreignBytes = 0;
+  outOfSpaceError: Error = failure('ENOSPC');
   syncsFail = false;
   openFiles = 0;
   readonly #names: Names = new Map();
@@ -251,7 +252,7 @@ export class SimulatedDisk implements Disk {
     const room = Math.max(0, inode.allocated + this.space().freeBytes - position);
     this.#change(inode, { position, bytes: Buffer.from(bytes.subarray(0, room)) });
     inode.allocated = Math.max(inode.allocated, position + Math.min(room, bytes.length));
-    if (room < bytes.length) throw failure('ENOSPC');
+    if (room < bytes.length) throw this.outOfSpaceError;
   }
 
   async #syncs(path: string) {

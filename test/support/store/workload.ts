@@ -241,13 +241,14 @@ export class Workload {
 
   #replaceTopic(old: TopicSpec) {
     const id = `${old.name}${this.#serial++}`;
+    const deletion = { atMs: this.clock.nowMs(), awaitedBrokers: ['broker-0'] };
     for (const group of this.history.groupsOf(old.id)) {
       const subscriptions = group.subscriptions.map((each) =>
         each.topicId === old.id ? subscription(old.name, { topicId: id }) : each,
       );
       this.history.groups.set(group.id, { ...group, version: group.version + 1, subscriptions });
     }
-    this.history.topics.set(old.id, { ...old, version: old.version + 1, deleted: true });
+    this.history.topics.set(old.id, { ...old, version: old.version + 1, deleted: true, deletion });
     this.history.topics.set(id, { ...old, id });
   }
 

@@ -1,21 +1,27 @@
 import { HoldMQError } from '../../../protocol/errors';
-import { MIB } from '../../../protocol/limits';
+import { KIB, MIB } from '../../../protocol/limits';
 import { formatSize } from '../../../runtime/units';
-import { writeFileIfRoom, type Disk } from './disk';
-import { BALLAST_FILE } from './layout';
+import { Ballast } from './ballast';
+import type { Disk } from './disk';
 
 const MAX_RESERVE_BYTES = 256 * MIB;
 const MAX_BALLAST_BYTES = 8 * MIB;
+/** The share of the ballast that only `unblocking` writes may use. */
+const LAST_BALLAST_SHARE = 1 / 8;
+/** A file system gives out room in blocks, so a write can need this much more than its size. */
+const BLOCK_BYTES = 4 * KIB;
 
 /**
  * What a write is for. As the disk fills, new messages are refused first, then messages that only move from one
- * queue to another. Bookkeeping may use the last byte: acknowledgements, and the copies that let a segment go.
+ * queue to another. Bookkeeping may use the last free byte: acknowledgements, and the copies that let a segment go.
+ * Unblocking writes are the way out of a disk that even bookkeeping has filled: spec changes, such as the deletion of
+ * a topic, and the record that drops a segment.
  */
-export type Purpose = 'send' | 'move' | 'bookkeeping';
+export type Purpose = 'send' | 'move' | 'bookkeeping' | 'unblocking';
 
 /**
  * Keeps a reserve free by refusing sends. In case something else fills the volume, it also keeps a ballast file, which
- * it empties to make room for bookkeeping.
+ * it shrinks to make room for bookkeeping.
  */
 export class DiskSpace {
   totalBytes: number;
@@ -23,7 +29,7 @@ export class DiskSpace {
   full = false;
   onFullChange: ((full: boolean) => void) | undefined;
   readonly reserveBytes: number;
-  #hasBallast: boolean;
+  readonly #ballast: Ballast;
 
   constructor(
     private readonly disk: Disk,
@@ -32,8 +38,8 @@ export class DiskSpace {
   ) {
     ({ totalBytes: this.totalBytes, freeBytes: this.freeBytes } = this.#space());
     this.reserveBytes = Math.min(MAX_RESERVE_BYTES, Math.floor(this.totalBytes / 8));
-    this.#hasBallast = disk.list('.').includes(BALLAST_FILE) && this.#ballastSize() >= this.#ballastBytes;
-    if (this.freeBytes < this.reserveBytes) this.#dropBallast();
+    this.#ballast = new Ballast(disk);
+    if (this.freeBytes < this.reserveBytes) this.#releaseBallastForBookkeeping();
     this.full = this.#lacksRoom();
   }
 
@@ -67,9 +73,16 @@ export class DiskSpace {
 
   /** A write has failed for lack of room. */
   exhausted(): void {
-    this.#dropBallast();
+    this.#releaseBallastForBookkeeping();
     this.freeBytes = 0;
     this.#setFull(true);
+  }
+
+  /** Gives up only as much of the ballast's last share as one write needs, so that bookkeeping cannot take the rest. */
+  releaseBallastForUnblocking(sizeBytes: number): void {
+    const neededBytes = sizeBytes + BLOCK_BYTES;
+    if (sizeBytes <= this.#ballast.sizeBytes)
+      this.#ballast.shrinkTo(Math.max(0, this.#ballast.sizeBytes - neededBytes));
   }
 
   refusal(): HoldMQError {
@@ -96,22 +109,14 @@ export class DiskSpace {
   #lacksRoom(): boolean {
     // The margin keeps the broker from leaving and joining the routes with every message.
     if (this.freeBytes < this.reserveBytes * (this.full ? 1.25 : 1)) return true;
-    if (this.#hasBallast) return false;
+    if (this.#ballast.sizeBytes >= this.#ballastBytes) return false;
     if (this.freeBytes < this.reserveBytes + this.#ballastBytes) return true;
-    this.#hasBallast = writeFileIfRoom(this.disk, BALLAST_FILE, Buffer.alloc(this.#ballastBytes));
-    return !this.#hasBallast;
+    // Under a quota the volume reports free space that cannot be used, and only a write finds that out.
+    return !this.#ballast.growTo(this.#ballastBytes);
   }
 
-  #ballastSize(): number {
-    const file = this.disk.open(BALLAST_FILE, 'read');
-    const size = file.size();
-    file.close();
-    return size;
-  }
-
-  #dropBallast(): void {
-    if (this.#hasBallast) this.disk.open(BALLAST_FILE, 'create').close();
-    this.#hasBallast = false;
+  #releaseBallastForBookkeeping(): void {
+    this.#ballast.shrinkTo(Math.floor(this.#ballastBytes * LAST_BALLAST_SHARE));
   }
 
   #setFull(full: boolean): void {

@@ -1,3 +1,5 @@
+import { constants } from 'node:os';
+
 /**
  * All that the store asks of a file system. Paths are relative to the data directory.
  *
@@ -37,7 +39,12 @@ const codeOf = (error: unknown): unknown => (error as { code?: unknown } | undef
 
 export const isMissing = (error: unknown): boolean => codeOf(error) === 'ENOENT';
 export const isReadOnly = (error: unknown): boolean => codeOf(error) === 'EROFS';
-export const isOutOfSpace = (error: unknown): boolean => codeOf(error) === 'ENOSPC' || codeOf(error) === 'EDQUOT';
+
+/** Node has no code for an exceeded quota, and gives only the negated errno. */
+const isOverQuota = (error: unknown): boolean =>
+  (error as { errno?: unknown } | undefined)?.errno === -constants.errno.EDQUOT;
+
+export const isOutOfSpace = (error: unknown): boolean => codeOf(error) === 'ENOSPC' || isOverQuota(error);
 
 export async function withFile<T>(file: File, work: (file: File) => Promise<T>): Promise<T> {
   try {

@@ -3,7 +3,7 @@ import { HoldMQError } from '../../../protocol/errors';
 
 // A frame is checksummed JSON. Every file but the ballast starts with one, and its layout is the same in all versions.
 
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 
 const MAGIC = Buffer.from('HOLDMQ\r\n');
 const CRC_AT = 8;
@@ -14,7 +14,7 @@ const JSON_AT = 20;
 export const newerFormat = (what: string): HoldMQError =>
   new HoldMQError(
     'STORE_UNUSABLE',
-    `A newer HoldMQ wrote this data directory: it has ${what}, and this version reads format ${FORMAT_VERSION}.`,
+    `A newer HoldMQ wrote this data directory: it has ${what}, and this version reads formats up to ${FORMAT_VERSION}.`,
     'Run the newer version.',
   );
 

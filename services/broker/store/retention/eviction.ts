@@ -55,9 +55,9 @@ export class Eviction {
       }
     }
     if (!this.mayGoOn()) return undefined;
-    const change = journal.change().add({ op: 'drop', segment: this.segment.base });
+    const change = journal.change().add({ op: 'drop', segment: this.segment.base, size: this.segment.size });
     for (const [queue, offsets] of this.#expired) change.settle(queue, offsets);
-    journal.write(change, 'bookkeeping');
+    journal.write(change, 'unblocking');
     const removed = segments.remove(this.segment, journal.synced());
     for (const span of spans) state.queuesByNumber.get(span.queue)?.forgetOldest();
     await removed;
@@ -79,6 +79,7 @@ export class Eviction {
   async #copy(queue: Queue, rows: readonly Row[]): Promise<void> {
     const { entries, journal } = this.core;
     const loaded = await entries.load(rows);
+    if (queue.deleted) return;
     const change = journal.change();
     for (const run of runsOf(loaded.filter((entry) => entry !== undefined))) {
       const { offset, storedAtMs } = run[0]!.row;

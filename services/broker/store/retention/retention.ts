@@ -66,9 +66,10 @@ export class Retention {
     return this.core.state.specs.topics().reduce((least, { retentionMs }) => Math.min(least, retentionMs), Infinity);
   }
 
-  #begin(): Pass {
-    const { state, clock } = this.core;
-    const [nowMs, { nearFull }, { revision }] = [clock.nowMs(), this.space, state];
+  #begin(nowMs = this.core.clock.nowMs()): Pass {
+    const { state } = this.core;
+    const { nearFull } = this.space;
+    const { revision } = state;
     const rules = new Map<number, KeepRule>();
     return {
       nearFull,
@@ -122,8 +123,15 @@ export class Retention {
     const active = segments.list.at(-1)!;
     const spans = active.index.spans();
     if (spans.length === 0) return pass.nearFull && journal.log.activeIsFull;
-    if (clock.nowMs() - journal.rolledAtMs >= Math.min(MAX_ACTIVE_MS, this.#shortestRetentionMs())) return true;
-    return pass.nearFull && (journal.log.activeIsFull || this.#isWorthEvicting(active, spans, pass));
+    const ageMs = clock.nowMs() - journal.rolledAtMs;
+    if (ageMs >= MAX_ACTIVE_MS) return true;
+    if (pass.nearFull && (journal.log.activeIsFull || this.#isWorthEvicting(active, spans, pass))) return true;
+    // A short retention counts only if its topic has messages here, and the segment can go once they have expired.
+    const retentionMs = spans.reduce(
+      (least, span) => Math.min(least, pass.ruleOf(span)?.topic?.retentionMs ?? Infinity),
+      Infinity,
+    );
+    return ageMs >= retentionMs && this.#isWorthEvicting(active, spans, this.#begin(clock.nowMs() + retentionMs));
   }
 
   #isWorthEvicting(segment: Segment, spans: readonly Span[], { nearFull, ruleOf }: Pass): boolean {

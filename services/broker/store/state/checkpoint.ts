@@ -1,4 +1,5 @@
 import type { Specs } from '../../../protocol/generated/wire';
+import type { Stretch } from '../log/stretches';
 import type { Cursor, InPlaceFailure, Lease } from './cursor';
 import type { SavedBits } from './offset-bits';
 import type { Damage, Transaction } from './operations';
@@ -28,8 +29,8 @@ interface SavedCursor {
 
 /** The whole state, as JSON. It heads each segment, so that recovery needs no earlier one. */
 export interface Checkpoint {
-  /** The earlier segments that are still needed. */
-  readonly segments: readonly (readonly [base: number, size: number])[];
+  /** The stretches of the earlier log that are still needed. Each is one segment, or several that follow one another. */
+  readonly segments: readonly Stretch[];
   readonly specs: Specs;
   readonly runs: readonly [id: string, number: number][];
   readonly lastQueueNumber: number;

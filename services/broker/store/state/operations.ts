@@ -51,7 +51,12 @@ export type Operation =
   | EntriesOperation
   | { readonly op: 'checkpoint'; readonly checkpoint: Checkpoint }
   | { readonly op: 'run'; readonly id: string; readonly number: number; readonly recordsUnhandled?: true }
+  /** These specs, which were merged before they were logged, replace those with their ids. */
   | { readonly op: 'specs'; readonly specs: Specs }
+  /** Every broker has the tombstones with these keys, so they are forgotten. */
+  | { readonly op: 'collect'; readonly tombstones: readonly string[] }
+  /** The queues and open transactions of a topic that is about to be deleted go to another. */
+  | { readonly op: 'keep'; readonly topicId: string; readonly keptTopicId: string }
   /** A subscription is new or was reset. */
   | { readonly op: 'start'; readonly start: Start }
   /** The retries of the messages that a reset skipped have all been discarded. */
@@ -69,7 +74,7 @@ export type Operation =
   | { readonly op: 'release'; readonly cursor: CursorKey; readonly atMs: number }
   /** A broadcast instance has been away too long to keep its cursor. */
   | { readonly op: 'forget'; readonly cursor: CursorKey }
-  /** Nothing in the segment with this base is needed any more. */
-  | { readonly op: 'drop'; readonly segment: number }
+  /** Nothing in the segment with this base is needed any more. Format 1 gives no size. */
+  | { readonly op: 'drop'; readonly segment: number; readonly size?: number }
   | { readonly op: 'damage'; readonly damage: Damage }
   | { readonly op: 'accept' };

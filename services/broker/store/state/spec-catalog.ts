@@ -1,20 +1,46 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { BrokerSpec, GroupSpec, Specs, TopicSpec } from '../../../protocol/generated/wire';
 import { deadLetterSpec } from '../../../protocol/specs';
 import { groupOfDeadLetterTopic } from '../../../protocol/names';
+import { mergeBroker, mergeGroup, mergeTopic, type AnySpec, type MergeSpec } from '../../../protocol/spec-merge';
+import { withoutTombstones } from '../../../protocol/tombstones';
+
+/** The merged copies of those `offered` specs that add something to the `held` ones. */
+function changesTo<Spec extends AnySpec>(
+  held: ReadonlyMap<string, Spec>,
+  offered: readonly Spec[],
+  merge: MergeSpec<Spec>,
+): Spec[] {
+  const changed = new Map<string, Spec>();
+  for (const spec of offered) {
+    const key = 'id' in spec ? spec.id : spec.name;
+    const merged = merge(changed.get(key) ?? held.get(key), spec);
+    if (!isDeepStrictEqual(merged, held.get(key))) changed.set(key, merged);
+  }
+  return [...changed.values()];
+}
 
 /** Specs of one kind, tombstones included. */
-class Shelf<Spec extends { id: string; name: string; version: number; deleted: boolean }> {
+class Shelf<Spec extends TopicSpec | GroupSpec> {
   readonly byId = new Map<string, Spec>();
   /** Of two live specs with one name, the one that was here first. */
   readonly #byName = new Map<string, Spec>();
 
-  isNewer = (spec: Spec): boolean => spec.version > (this.byId.get(spec.id)?.version ?? -1);
-
   put(specs: readonly Spec[]): void {
     if (specs.length === 0) return;
-    for (const spec of specs) if (this.isNewer(spec)) this.byId.set(spec.id, spec);
+    for (const spec of specs) this.byId.set(spec.id, spec);
     this.#byName.clear();
     for (const spec of this.live()) if (!this.#byName.has(spec.name)) this.#byName.set(spec.name, spec);
+  }
+
+  collect(tombstones: ReadonlySet<string>): void {
+    const trimmed: Spec[] = [];
+    for (const spec of this.byId.values()) {
+      const left = withoutTombstones(spec, tombstones);
+      if (!left) this.byId.delete(spec.id);
+      else if (left !== spec) trimmed.push(left);
+    }
+    this.put(trimmed);
   }
 
   named(name: string): Spec | undefined {
@@ -31,8 +57,10 @@ class Shelf<Spec extends { id: string; name: string; version: number; deleted: b
   }
 }
 
-/** The newest spec that this broker has seen of each topic, group and broker. Look-ups leave tombstones out. */
+/** All that this broker has heard of each topic, group and broker, merged. Look-ups leave tombstones out. */
 export class SpecCatalog {
+  /** The highest version of a group's tombstone seen in this run, whether or not that has been collected. */
+  lastGroupDeletion = 0;
   readonly #topics = new Shelf<TopicSpec>();
   readonly #groups = new Shelf<GroupSpec>();
   readonly #brokers = new Map<string, BrokerSpec>();
@@ -89,19 +117,28 @@ export class SpecCatalog {
     return this.#groups.byId.get(id)?.deleted === true;
   }
 
-  /** Those of `specs` that would change the catalogue. */
-  newer({ topics, groups, brokers }: Specs): Specs {
+  /** The specs that would change if these were merged in, as they would then be. */
+  changesFrom({ topics, groups, brokers }: Specs): Specs {
     return {
-      topics: topics.filter(this.#topics.isNewer),
-      groups: groups.filter(this.#groups.isNewer),
-      brokers: brokers.filter((spec) => spec.version > (this.#brokers.get(spec.name)?.version ?? -1)),
+      topics: changesTo(this.#topics.byId, topics, mergeTopic),
+      groups: changesTo(this.#groups.byId, groups, mergeGroup),
+      brokers: changesTo(this.#brokers, brokers, mergeBroker),
     };
   }
 
-  /** For the store alone, which has logged them. */
-  put(specs: Specs): void {
-    this.#topics.put(specs.topics);
-    this.#groups.put(specs.groups);
-    for (const spec of this.newer(specs).brokers) this.#brokers.set(spec.name, spec);
+  /** For the store alone, which has logged them. Each replaces the held copy; the merge only upgrades one of format 1. */
+  put({ topics, groups, brokers }: Specs): void {
+    this.#topics.put(topics.map((topic) => mergeTopic(undefined, topic)));
+    this.#groups.put(groups.map((group) => mergeGroup(undefined, group)));
+    for (const broker of brokers) this.#brokers.set(broker.name, mergeBroker(undefined, broker));
+    for (const { deleted, version } of groups) {
+      if (deleted) this.lastGroupDeletion = Math.max(this.lastGroupDeletion, version);
+    }
+  }
+
+  /** For the store alone, which has logged it. */
+  collect(tombstones: ReadonlySet<string>): void {
+    this.#topics.collect(tombstones);
+    this.#groups.collect(tombstones);
   }
 }

@@ -135,6 +135,10 @@ export class State {
         return this.#forget(operation.cursor);
       case 'specs':
         return this.#putSpecs(operation.specs);
+      case 'collect':
+        return this.specs.collect(new Set(operation.tombstones));
+      case 'keep':
+        return this.#keep(operation.topicId, operation.keptTopicId);
       case 'start':
         return this.#start(operation.start);
       case 'run':
@@ -243,6 +247,28 @@ export class State {
       this.topics.delete(topicId);
       if (!queues.has(PREPARED)) continue;
       for (const [key, open] of this.transactions) if (open.topicId === topicId) this.transactions.delete(key);
+    }
+    for (const { id } of specs.topics.filter(({ deleted }) => deleted)) {
+      const prefix = pairKey(id, '');
+      for (const series of this.series.keys()) if (series.startsWith(prefix)) this.series.delete(series);
+    }
+  }
+
+  /** Indexes know a queue by its number, so the messages follow that to their new topic, and none is copied. */
+  #keep(topicId: string, keptTopicId: string): void {
+    for (const queue of this.topics.get(topicId)?.values() ?? []) {
+      if (queue.number === 0) continue;
+      const kept = this.queue(keptTopicId, queue.queueId);
+      this.numberQueue(kept, queue.number);
+      kept.next = queue.next;
+      // Nobody is told of the new topic before this record is synced, and with it all of these messages.
+      kept.maxOffset = queue.next;
+      kept.runStarts = queue.runStarts;
+      kept.pending?.restore(queue.pending?.save() ?? []);
+      queue.number = 0;
+    }
+    for (const open of [...this.transactions.values()].filter((each) => each.topicId === topicId)) {
+      this.apply({ op: 'prepare', transaction: { ...open, topicId: keptTopicId } });
     }
   }
 

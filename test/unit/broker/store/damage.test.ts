@@ -217,10 +217,10 @@ test("another broker's directory, a newer format and a directory without its log
 
   const identity = rig.disk.contentOf('identity');
   const newer = Buffer.from(identity);
-  newer.writeUInt32LE(2, 12);
+  newer.writeUInt32LE(3, 12);
   newer.writeUInt32LE(crc32(newer.subarray(12)), 8);
   rig.disk.replace('identity', newer);
-  await expect(rig.open()).rejects.toMatchObject(refusal(/newer HoldMQ.*format 2/));
+  await expect(rig.open()).rejects.toMatchObject(refusal(/newer HoldMQ.*format 3/));
   rig.disk.replace('identity', identity);
   expect(contents()).toEqual(before);
 

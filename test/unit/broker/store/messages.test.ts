@@ -120,7 +120,10 @@ test('only newer specs are kept, and a deleted topic takes its queues, cursors a
   const [queue, cursor] = [rig.queue(), rig.cursor()];
   const reborn = groupSpec('billing', [subscription('orders', { topicId: 'second' })], { version: 2 });
   rig.store.applySpecs(
-    specs([topicSpec('orders', { version: 4, deleted: true }), topicSpec('orders', { id: 'second' })], [reborn]),
+    specs(
+      [topicSpec('orders', { version: rig.clock.nowMs(), deleted: true }), topicSpec('orders', { id: 'second' })],
+      [reborn],
+    ),
   );
   expect([queue.deleted, cursor.retired]).toEqual([true, true]);
   await rig.crash();

@@ -99,8 +99,9 @@ test('a topic that opts in drops unread messages, and each group is told how man
 
 test('a broadcast instance holds messages only while it is there, and a new group misses none of what went before', async () => {
   const rig = await StoreRig.start();
-  rig.store.applySpecs(specs([], [groupSpec('billing', [subscription('orders')], { version: 2, broadcast: true })]));
-  const cursor = rig.store.groups.cursor({ groupId: 'billing', topicId: 'orders', queueId: 0, instance: 'pod' }, 0)!;
+  const caches = groupSpec('caches', [subscription('orders')], { broadcast: true });
+  rig.store.applySpecs(specs([], [groupSpec('billing', [], { version: 2, deleted: true }), caches]));
+  const cursor = rig.store.groups.cursor({ groupId: 'caches', topicId: 'orders', queueId: 0, instance: 'pod' }, 0)!;
   rig.store.groups.grant(cursor, TERMS);
   await rig.send(numbered('m', 10));
   await rig.pass(RETENTION_MS);
@@ -188,7 +189,8 @@ describe('a full disk', () => {
 
   test('keeps a topic that no group reads for its whole retention, and says so', async () => {
     const rig = await StoreRig.start({ totalBytes: 2 ** 20, segmentBytes: undefined });
-    rig.store.applySpecs(specs([], [groupSpec('billing', [], { version: 2 })]));
+    const unsubscriptions = [{ topicId: 'orders', version: 0 }];
+    rig.store.applySpecs(specs([], [groupSpec('billing', [], { version: 2, unsubscriptions })]));
     await fill(rig);
     await rig.pass(HOUR_MS);
     expect([rig.queue().minOffset, rig.problems('RETENTION_HELD')]).toEqual([

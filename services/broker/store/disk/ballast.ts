@@ -1,0 +1,52 @@
+import { isMissing, isOutOfSpace, type Disk, type File } from './disk';
+import { BALLAST_FILE } from './layout';
+
+/** A file of zeros, which holds room on the volume until the store needs it. */
+export class Ballast {
+  sizeBytes = 0;
+
+  constructor(private readonly disk: Disk) {
+    this.#open()?.close();
+  }
+
+  /** Returns false, and stays as it was, if there is no room. */
+  growTo(sizeBytes: number): boolean {
+    let file: File | undefined;
+    try {
+      file = this.#open() ?? this.disk.open(BALLAST_FILE, 'create');
+      file.write(this.sizeBytes, Buffer.alloc(Math.max(0, sizeBytes - this.sizeBytes)));
+      this.sizeBytes = sizeBytes;
+      return true;
+    } catch (error) {
+      if (!isOutOfSpace(error)) throw error;
+      file?.resize(this.sizeBytes);
+      return false;
+    } finally {
+      file?.close();
+    }
+  }
+
+  shrinkTo(sizeBytes: number): void {
+    if (sizeBytes >= this.sizeBytes) return;
+    const file = this.#open();
+    try {
+      this.sizeBytes = Math.min(this.sizeBytes, sizeBytes);
+      file?.resize(this.sizeBytes);
+    } finally {
+      file?.close();
+    }
+  }
+
+  /** Reads its size afresh, since an operator who is short of room may have deleted it. Undefined if it is missing. */
+  #open(): File | undefined {
+    try {
+      const file = this.disk.open(BALLAST_FILE, 'update');
+      this.sizeBytes = file.size();
+      return file;
+    } catch (error) {
+      if (!isMissing(error)) throw error;
+      this.sizeBytes = 0;
+      return undefined;
+    }
+  }
+}
