@@ -2,6 +2,8 @@ import { HoldMQError } from '../protocol/errors';
 
 const LINE_FEED = 0x0a;
 const CARRIAGE_RETURN = 0x0d;
+const SPACE = 0x20;
+const FIRST_NON_ASCII = 0x80;
 const UTF8_MARK = Buffer.from('\ufeff');
 const UTF16_MARKS = [Buffer.of(0xff, 0xfe), Buffer.of(0xfe, 0xff)];
 
@@ -13,6 +15,12 @@ export interface Line {
 }
 
 const startsWith = (bytes: Buffer, mark: Buffer): boolean => mark.equals(bytes.subarray(0, mark.length));
+
+/** Whether a line has nothing but white space. Most start with a visible ASCII character, and are not decoded. */
+export function isBlank(line: Buffer): boolean {
+  const startsVisibly = line.length > 0 && line[0]! > SPACE && line[0]! < FIRST_NON_ASCII;
+  return !startsVisibly && line.toString().trim() === '';
+}
 
 function withoutByteOrderMark(first: Buffer): Buffer {
   if (UTF16_MARKS.some((mark) => startsWith(first, mark))) {

@@ -1,15 +1,20 @@
 import type { ConnectionOptions } from '../client/cluster/cluster';
-import { Cluster } from '../client/cluster/cluster';
+import { Cluster, REQUEST_TIMEOUT_MS } from '../client/cluster/cluster';
+import { parseStartPosition, startMarks } from '../client/cluster/start-position';
 import { ConsumerEngine } from '../client/consumer/consumer-engine';
 import { PullConsumer } from '../client/pull-consumer/pull-consumer';
 import type { ReceivedMessage } from '../client/received-message';
-import type { HoldMQError } from '../protocol/errors';
-import type { FilterInput } from '../protocol/generated/wire';
+import { HoldMQError, quote } from '../protocol/errors';
+import { describeFilter, normalizeFilter, sameFilter } from '../protocol/filter/filter';
+import type { Filter, FilterInput } from '../protocol/generated/wire';
 import { LIMITS, MIB } from '../protocol/limits';
-import { finishesWithin } from '../runtime/clock';
+import { checkReadableTopic } from '../protocol/names';
+import { NAMESRV_SERVICE } from '../protocol/services';
+import { finishesWithin, sleep } from '../runtime/clock';
 import { deferred } from '../runtime/deferred';
 
 const PULL_BATCH_SIZE = 256;
+const RETRY_WAIT_MS = 1000;
 
 export interface Taken {
   readonly messages: readonly ReceivedMessage[];
@@ -30,7 +35,8 @@ export interface MessageSource {
 export interface SourceOptions {
   readonly connection: ConnectionOptions;
   readonly topic: string;
-  readonly filter: FilterInput;
+  /** Undefined if none was asked for. */
+  readonly filter: FilterInput | undefined;
   readonly from: string;
   /** Ends any wait. */
   readonly signal: AbortSignal;
@@ -50,16 +56,53 @@ export function readerSource({ connection, topic, filter, from, signal }: Source
   };
 }
 
+/**
+ * The filter that a group reads a topic with. A group that is new to the topic is subscribed with the one asked for.
+ * Another is refused: a member that brought it would replace the group's, and acknowledge the backlog that it excludes.
+ */
+async function filterOfGroup(cluster: Cluster, group: string, options: SourceOptions): Promise<Filter> {
+  const topic = checkReadableTopic(options.topic);
+  const filter = normalizeFilter(options.filter);
+  const from = parseStartPosition(options.from, cluster.environment.clock.nowMs());
+  const request = { group, topic, filter, start: await startMarks(cluster, topic, from, { firstUse: true }) };
+  const answer = await cluster.namesrv.callUntil(NAMESRV_SERVICE.EnsureSubscription, request, REQUEST_TIMEOUT_MS);
+  const inForce = normalizeFilter(answer.group?.subscriptions.find((each) => each.topic === topic)?.filter);
+  if (options.filter === undefined || sameFilter(inForce, filter)) return inForce;
+  const problem = `Group ${quote(group)} reads ${describeFilter(inForce)} of ${quote(topic)}, not ${describeFilter(filter)}.`;
+  throw new HoldMQError(
+    'CONFLICT',
+    problem,
+    'Leave the filter out to read as the group does, or --group to only look.',
+  );
+}
+
+/** Like a member, it waits for a cluster that is not up yet. */
+async function waitForFilterOfGroup(cluster: Cluster, group: string, options: SourceOptions): Promise<Filter> {
+  const { clock, logger } = cluster.environment;
+  for (;;) {
+    try {
+      return await filterOfGroup(cluster, group, options);
+    } catch (error) {
+      if (!(error instanceof HoldMQError && error.retryable) || options.signal.aborted) throw error;
+      logger.warn({ code: error.code }, `Waiting for the cluster. ${error.message}`);
+      await sleep(clock, RETRY_WAIT_MS);
+    }
+  }
+}
+
 /** Reads as a member of a group. What is not written out goes back with no attempt spent. */
-export function groupSource(group: string, { connection, topic, filter, from, signal }: SourceOptions): MessageSource {
+export function groupSource(group: string, options: SourceOptions): MessageSource {
+  const { connection, topic, from, signal } = options;
   const cluster = new Cluster(connection);
   let ready = deferred();
   const wake = (): void => ready.resolve();
   const engine = new ConsumerEngine(cluster, { group, from, pullBatchSize: PULL_BATCH_SIZE }, { onReady: wake });
-  engine.subscribe(topic, filter);
   signal.addEventListener('abort', wake);
   return {
-    start: () => engine.start(),
+    async start() {
+      engine.subscribe(topic, await waitForFilterOfGroup(cluster, group, options));
+      await engine.start();
+    },
     async take(maxMessages, waitMs) {
       // Output into a pager can wait for as long as its reader likes.
       const demand = { maxMessages, maxBytes: MIB, batch: true, timeoutMs: LIMITS.delayMs };

@@ -3,7 +3,25 @@ import { Command, type Option } from 'commander';
 const OFF = /^(false|no|off|0)$/i;
 const ON = /^(true|yes|on|1)$/i;
 
-/** A command whose every flag has an environment twin: `HOLDMQ_DATA_DIR` stands for `--data-dir`. Flags win. */
+/** Every flag of these commands is a setting of the service that they run. */
+const SERVICES = ['dev', 'namesrv', 'broker', 'sidecar', 'console'];
+const CONNECTION_FLAGS = [
+  'namesrv',
+  'broker-addresses',
+  'user',
+  'password',
+  'password-file',
+  'tls-ca',
+  'tls',
+  'no-tls',
+  'timeout',
+];
+
+/**
+ * A command whose connection and service settings have environment twins: `HOLDMQ_NAMESRV` stands for `--namesrv`.
+ * Flags win. No other flag has one, since a variable that is left over in a shell or a pod must not choose what a
+ * command acts on, or answer its question.
+ */
 export class TwinnedCommand extends Command {
   override createCommand(name?: string): Command {
     return new TwinnedCommand(name);
@@ -11,15 +29,35 @@ export class TwinnedCommand extends Command {
 
   override addOption(option: Option): this {
     if (option.name() === 'version') return super.addOption(option);
-    const name = `HOLDMQ_${option.name().toUpperCase().replaceAll('-', '_')}`;
-    const value = process.env[name]?.trim();
-    // Commander would take an empty variable for a value, and a switch's variable for "on" whatever it says.
-    if (value === '') return super.addOption(option);
-    const isSwitch = !option.required && !option.optional;
-    if (!isSwitch || value === undefined || ON.test(value)) return super.addOption(option.env(name));
-
-    if (!OFF.test(value)) this.hook('preAction', () => this.error(`error: ${name} must be true or false.`));
-    if (!option.negate) this.setOptionValueWithSource(option.attributeName(), false, 'env');
+    const variable = `HOLDMQ_${option.name().toUpperCase().replaceAll('-', '_')}`;
+    const value = process.env[variable]?.trim();
+    const isService = SERVICES.includes(this.name()) && this.parent?.parent === null;
+    if (isService || CONNECTION_FLAGS.includes(option.name())) this.#twin(option, variable, value);
+    else if (value) this.#refuseVariable(option, variable);
     return super.addOption(option);
+  }
+
+  #twin(option: Option, variable: string, value: string | undefined): void {
+    // Commander would take an empty variable for a value, and a switch's variable for "on" whatever it says.
+    if (value === '') return;
+    const isSwitch = !option.required && !option.optional;
+    if (!isSwitch || value === undefined || ON.test(value)) {
+      option.env(variable);
+      return;
+    }
+    if (!OFF.test(value)) this.hook('preAction', () => this.error(`error: ${variable} must be true or false.`));
+    if (!option.negate) this.setOptionValueWithSource(option.attributeName(), false, 'env');
+  }
+
+  /** A script that sets the variable expects it to count, as it did in 0.1.0. Ignoring it would change what it does. */
+  #refuseVariable(option: Option, variable: string): void {
+    const { mandatory } = option;
+    // Commander's own complaint about the missing flag would come first, and would not name the variable.
+    option.makeOptionMandatory(false);
+    this.hook('preAction', () => {
+      if (this.getOptionValueSource(option.attributeName()) === 'cli') return;
+      const remedy = `Give ${option.long} on the command line${mandatory ? '' : ', or unset the variable'}.`;
+      this.error(`error: ${variable} is set, but ${option.long} is not read from the environment. ${remedy}`);
+    });
   }
 }

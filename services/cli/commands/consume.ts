@@ -30,7 +30,7 @@ export function addConsumeCommands(program: Command): void {
       "Print a topic's messages, a body on each line, and wait for more. With --group it goes on from where that " +
         'group stopped, and acknowledges what it has written out. Without, it leaves no trace.',
     )
-    .option('--group <name>', 'read as a member of this group; --from then applies only if the group is new')
+    .option('--group <name>', 'read as a member of this group; one that exists keeps its position and its filter')
     .addHelpText(
       'after',
       `
@@ -51,7 +51,8 @@ async function run(topic: string, flags: ConsumeFlags): Promise<void> {
   const stop = new AbortController();
   const stopped = stopSignal().then(() => stop.abort());
   const { group, from, tags, sql } = flags;
-  const options = { connection: connectionOf(flags), topic, filter: { tags, sql }, from, signal: stop.signal };
+  const filter = (tags ?? sql) === undefined ? undefined : { tags, sql };
+  const options = { connection: connectionOf(flags), topic, filter, from, signal: stop.signal };
   const source = group === undefined ? readerSource(options) : groupSource(group, options);
   try {
     await Promise.race([source.start(), stopped]);

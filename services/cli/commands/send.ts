@@ -6,7 +6,7 @@ import { LIMITS } from '../../protocol/limits';
 import { checkName } from '../../protocol/names';
 import { connectionOf, withConnectionFlags, type ConnectionFlags } from '../connection-flags';
 import { durationMs, repeated } from '../flag-values';
-import { readLines } from '../lines';
+import { isBlank, readLines } from '../lines';
 import { count } from '../report';
 import { stopSignal } from '../stop-signal';
 import { remark, writeOut } from '../terminal';
@@ -31,7 +31,9 @@ function property(text: string, earlier: Record<string, string> = {}): Record<st
 export function addSendCommand(program: Command): void {
   withConnectionFlags(program.command('send'))
     .summary('send a message, or one for each line of input')
-    .description('Send BODY, or else a message for each line of standard input. It succeeds once all are on disk.')
+    .description(
+      'Send BODY, or else a message for each line of standard input that is not blank. It succeeds once all are on disk.',
+    )
     .argument('<topic>')
     .argument('[body]')
     .option('--tag <tag>', 'a label that consumers can filter on')
@@ -60,8 +62,10 @@ async function run(topic: string, body: string | undefined, flags: SendFlags): P
     producer.send({ topic, body, tag, keys, orderKey, properties, deliverAt: delay && Date.now() + delay });
   try {
     if (body === undefined) {
-      const sent = await sendLines(producer, send);
-      await writeOut(`${flags.json ? JSON.stringify({ sent }) : `Sent ${count(sent, 'message')} to ${topic}.`}\n`);
+      const { sent, skipped } = await sendLines(producer, send);
+      await writeOut(
+        `${flags.json ? JSON.stringify({ sent, skipped }) : `Sent ${count(sent, 'message')} to ${topic}.`}\n`,
+      );
     } else {
       const result = await send(body);
       await writeOut(`${flags.json ? JSON.stringify(result) : result.messageId}\n`);
@@ -72,12 +76,16 @@ async function run(topic: string, body: string | undefined, flags: SendFlags): P
 }
 
 /**
+ * A blank line is skipped, since an editor's last one would fail in every consumer as an empty message.
  * A line that is too long is refused alone. Any other failure, or a signal, ends the reading: the lines under way are
  * seen through, and the error says where to go on from.
  */
-async function sendLines(producer: Producer, send: Send): Promise<number> {
+async function sendLines(producer: Producer, send: Send): Promise<{ sent: number; skipped: number }> {
   if (process.stdin.isTTY) remark('Type a message on each line. Ctrl-D ends.');
-  let [read, sent, tooLong] = [0, 0, 0];
+  let read = 0;
+  let sent = 0;
+  let skipped = 0;
+  let tooLong = 0;
   let interrupted = false;
   let failure: { readonly line: number; readonly error: HoldMQError } | undefined;
   const failed = (line: number, thrown: unknown): void => {
@@ -94,7 +102,9 @@ async function sendLines(producer: Producer, send: Send): Promise<number> {
   try {
     for await (const lines of readLines(process.stdin, LIMITS.bodyBytes)) {
       for (const { number, bytes } of lines) {
-        if (bytes) {
+        if (bytes && isBlank(bytes)) {
+          skipped++;
+        } else if (bytes) {
           send(bytes).then(
             () => sent++,
             (error) => failed(number, error),
@@ -111,6 +121,7 @@ async function sendLines(producer: Producer, send: Send): Promise<number> {
     if (!failure && !interrupted) throw error;
   }
   await producer.close();
+  if (skipped > 0) remark(`Skipped ${count(skipped, 'blank line')}.`);
 
   if (failure) {
     const { line, error } = failure;
@@ -125,5 +136,5 @@ async function sendLines(producer: Producer, send: Send): Promise<number> {
     const problem = `Too long: ${count(tooLong, 'message')}. Stored: ${count(sent, 'message')}.`;
     throw new HoldMQError('MESSAGE_TOO_LARGE', problem, 'Split or shorten the lines named above.');
   }
-  return sent;
+  return { sent, skipped };
 }

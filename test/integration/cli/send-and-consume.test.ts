@@ -11,7 +11,7 @@ const lagOf = async (group) => JSON.parse((await cluster.run(['group', 'progress
 
 test('every line comes back once after both brokers are killed, whatever its script or line end', async () => {
   const topic = await cluster.createTopic();
-  const lines = Array.from({ length: 20_000 }, (_, index) => (index % 100 === 7 ? '' : `${index} 订单已支付 😀`));
+  const lines = Array.from({ length: 20_000 }, (_, index) => `${index} 订单已支付 😀`);
   const sent = await cluster.run(['send', topic], { input: `\ufeff${lines.join('\r\n')}` });
   expect(sent).toMatchObject({ code: 0, stdout: `Sent 20,000 messages to ${topic}.\n` });
   await Promise.all(cluster.brokers.map((broker) => broker.kill()));
@@ -100,9 +100,34 @@ test('the dead letters of a missing group point to the groups, since their topic
   expect((await cluster.run(['consume', '%DLQ%missing'])).stderr).toMatch(/TOPIC_NOT_FOUND[^]*holdmq group list/);
 });
 
-test('a flag wins over its variable, and a bad variable is named', async () => {
-  const env = { HOLDMQ_DELAY: '30' };
+test('blank lines are skipped and counted, and other lines keep their spaces', async () => {
   const topic = await cluster.createTopic();
-  expect((await cluster.run(['send', topic, 'a'], { env })).stderr).toMatch(/HOLDMQ_DELAY.*Give a unit/);
-  expect((await cluster.run(['send', topic, 'a', '--delay', '1s'], { env })).code).toBe(0);
+  const input = '\ufeff\r\na\r\n\r\n \t\n\u3000\n  b \n\n';
+  expect(await cluster.run(['send', topic, '--order-key', 'k', '--json'], { input })).toMatchObject({
+    code: 0,
+    stdout: '{"sent":2,"skipped":5}\n',
+    stderr: 'Skipped 5 blank lines.\n',
+  });
+  expect((await cluster.run(['consume', topic, '--idle-exit', '100ms'])).stdout).toBe('a\n  b \n');
+});
+
+test("consume --group reads with the group's filter, and refuses another", async () => {
+  const topic = await cluster.createTopic();
+  await cluster.run(['group', 'subscribe', 'picky', topic, '--tags', 'paid']);
+  for (const tag of ['new', 'paid']) await cluster.run(['send', topic, tag, '--tag', tag, '--order-key', 'k']);
+  const consume = (...flags: string[]) => cluster.run(['consume', topic, '--idle-exit', '100ms', ...flags]);
+  for (const filter of [
+    ['--tags', 'new'],
+    ['--tags', '*'],
+    ['--sql', 'a = 1'],
+  ]) {
+    expect(await consume('--group', 'picky', ...filter)).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('reads tags "paid"'),
+    });
+  }
+  expect((await consume('--tags', 'new, paid')).stderr).toContain('Write "new || paid"');
+  expect(await consume('--group', 'picky')).toMatchObject({ code: 0, stdout: 'paid\n' });
+  expect(await consume('--group', 'picky', '--tags', ' paid ')).toMatchObject({ code: 0, stdout: '' });
+  expect((await consume('--group', 'fresh', '--tags', 'new')).stdout).toBe('new\n');
 });
