@@ -7,7 +7,7 @@ export type { DiagnoseOptions } from './client/admin/doctor';
 export type { Finding } from './client/admin/findings';
 export type { GroupSettings, SubscribeOptions } from './client/admin/group-admin';
 export type { GroupProgress, QueueProgress } from './client/admin/group-progress';
-export type { MessageList, MessageQuery } from './client/admin/message-admin';
+export type { MessageList, MessageQuery, SearchResult } from './client/admin/message-admin';
 export type { ResetPlan } from './client/admin/reset-plan';
 export type { Delivery, StoredMessage } from './client/admin/stored-message';
 export type { TopicDescription, TopicSettings } from './client/admin/topic-admin';

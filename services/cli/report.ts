@@ -14,7 +14,7 @@ export interface Column<Row> {
 
 export const number = (value: number): string => value.toLocaleString('en');
 
-export const count = (amount: number, noun: string): string => `${number(amount)} ${noun}${amount === 1 ? '' : 's'}`;
+export { count } from '../client/admin/wording';
 
 export const time = (unixMs: number): string => new Date(unixMs).toISOString();
 

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import type { Finding } from '../client/admin/findings';
-import type { MessageList } from '../client/admin/message-admin';
+import type { MessageList, SearchResult } from '../client/admin/message-admin';
 import { newestFirst } from '../client/admin/queue-reader';
 import { messageJson, type MessageJson } from '../client/admin/stored-message';
 import { KIB, LIMITS } from '../protocol/limits';
@@ -16,7 +16,7 @@ const LISTED_BODY_BYTES = KIB;
 const SHOWN_BODY_BYTES = 256 * KIB;
 
 /** These concern everybody, and name no topic or group. */
-const PUBLIC_CAUSES: readonly Finding['cause'][] = ['broker-down', 'unreachable-address'];
+const PUBLIC_CAUSES: readonly Finding['cause'][] = ['broker-down', 'unreachable-address', 'not-checked'];
 
 interface Operation<Input, Output> {
   readonly input: z.ZodType<Input>;
@@ -46,10 +46,17 @@ const mark = z.object({
 
 export interface ShownMessages extends Pick<MessageList, 'unreachable'> {
   readonly messages: MessageJson[];
+  /** More match than are listed. */
+  readonly truncated: boolean;
 }
 
-const shown = (caller: Caller, { messages, unreachable }: MessageList, bodyBytes: number): ShownMessages => ({
+const shown = (
+  caller: Caller,
+  { messages, unreachable, truncated = false }: MessageList & Partial<SearchResult>,
+  bodyBytes: number,
+): ShownMessages => ({
   unreachable,
+  truncated,
   messages: messages
     .filter(({ topic }) => caller.may('consume', 'topic', topic))
     .map((message) => {
@@ -93,7 +100,9 @@ export const OPERATIONS = {
     const byId = await admin.messages.find({ ...query, messageId: term });
     const byKey = await admin.messages.find({ ...query, key: term });
     const messages = [...byId.messages, ...byKey.messages.filter(({ messageId }) => messageId !== term)];
-    return shown(caller, { ...byKey, messages: messages.sort(newestFirst) }, LISTED_BODY_BYTES);
+    const unreachable = byId.unreachable.length > 0 ? byId.unreachable : byKey.unreachable;
+    const truncated = byId.truncated || byKey.truncated;
+    return shown(caller, { messages: messages.sort(newestFirst), unreachable, truncated }, LISTED_BODY_BYTES);
   }),
 
   message: view({ topic: text, messageId: text }, async ({ admin, caller }, query) => {
@@ -104,7 +113,7 @@ export const OPERATIONS = {
   deadLetters: view({ group: text, limit }, async ({ admin, caller }, { group, ...options }) => {
     caller.require('consume', 'topic', deadLetterTopic(group));
     const list = await admin.deadLetters.list(group, options);
-    return { ...shown(caller, list, LISTED_BODY_BYTES), total: list.total };
+    return { ...shown(caller, list, LISTED_BODY_BYTES), total: list.total, knownTotal: list.knownTotal };
   }),
 
   planReset: view({ group: text, topic: text.optional(), to: text }, ({ admin, caller }, { group, topic, to }) => {

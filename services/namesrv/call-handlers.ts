@@ -4,9 +4,16 @@ import { unary, type Handlers } from '../runtime/rpc/handlers';
 import type { Caller } from '../runtime/security/caller';
 import type { Replica } from './replica';
 import { brokerProblems, setBrokerState } from './rules/brokers';
-import { deleteGroup, ensureSubscription, resetGroup, updateGroup, type GroupDefaults } from './rules/groups';
+import {
+  deleteGroup,
+  ensureSubscription,
+  mayLackMembers,
+  resetGroup,
+  updateGroup,
+  type GroupDefaults,
+} from './rules/groups';
 import { GROUPS, TOPICS } from './rules/named-specs';
-import { brokerRoutes } from './rules/routes';
+import { brokerRoutes, isInformed } from './rules/routes';
 import { checkTopicSettings, createTopic, deleteTopic, keptTopicProblems, updateTopic } from './rules/topics';
 import { changeSpecs, lookUp } from './spec-change';
 import { membersOf, type State } from './state/state';
@@ -19,6 +26,7 @@ export function describeCluster(state: State, caller: Caller): DescribeClusterRe
   const showsTopic = (name: string): boolean => caller.may('any', 'topic', name);
   const showsGroup = (name: string): boolean => caller.may('any', 'group', name);
   return {
+    provisional: !isInformed(state),
     brokers: brokerRoutes(state),
     topics: TOPICS.live(state).filter(({ name }) => showsTopic(name)),
     groups: GROUPS.live(state).filter(({ name }) => showsGroup(name)),
@@ -71,7 +79,11 @@ export const callHandlers = (
   DescribeGroup: unary(({ group }, { caller }) => {
     caller.require('any', 'group', group);
     checkName('group', group);
-    return lookUp(replica, (state) => ({ group: GROUPS.get(state, group), members: membersOf(state, group) }));
+    return lookUp(replica, (state) => {
+      const members = membersOf(state, group);
+      const membersUnknown = members.length === 0 && mayLackMembers(state);
+      return { group: GROUPS.get(state, group), members, membersUnknown };
+    });
   }),
   UpdateGroup: unary(async (request, { caller }) => {
     administered(caller, 'group', request.group);

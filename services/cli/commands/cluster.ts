@@ -6,12 +6,6 @@ import { formatDuration, formatSize } from '../../runtime/units';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
 import { count, paragraphs, report, reportGaps, table, type Column } from '../report';
 
-function health({ state, up, report: answered }: BrokerStatus): string {
-  if (state === 'retired') return '';
-  if (!up) return 'down';
-  return answered ? 'up' : 'unreachable';
-}
-
 const reported = (title: string, cell: (from: BrokerReport) => string | number): Column<BrokerStatus> => ({
   title,
   cell: (broker) => (broker.report ? cell(broker.report) : ''),
@@ -20,7 +14,7 @@ const reported = (title: string, cell: (from: BrokerReport) => string | number):
 
 async function showStatus(admin: Admin, flags: AdminFlags): Promise<void> {
   const status = await admin.status();
-  const { brokers, topics, groups, problems } = status;
+  const { brokers, topics, groups, problems, provisional } = status;
   await report(flags, status, () =>
     paragraphs(
       brokers.length === 0
@@ -28,7 +22,7 @@ async function showStatus(admin: Admin, flags: AdminFlags): Promise<void> {
         : table(brokers, [
             { title: 'BROKER', cell: ({ name }) => name },
             { title: 'ADDRESS', cell: ({ address }) => address },
-            { title: 'HEALTH', cell: health },
+            { title: 'HEALTH', cell: ({ health }) => (health === 'retired' ? '' : health) },
             { title: 'STATE', cell: ({ state }) => state },
             { title: 'WRITABLE', cell: ({ writable }) => (writable ? 'yes' : 'no') },
             reported('UPTIME', ({ startedAtMs }) => formatDuration(Math.max(0, systemClock.nowMs() - startedAtMs))),
@@ -38,19 +32,23 @@ async function showStatus(admin: Admin, flags: AdminFlags): Promise<void> {
             reported('TIMERS', ({ pendingTimers }) => pendingTimers),
             reported('DEAD LETTERS', ({ deadLetters }) => deadLetters),
           ]),
-      `${count(topics.length, 'topic')}, ${count(groups.length, 'group')}`,
+      provisional
+        ? 'The topics and groups are not all known yet.'
+        : `${count(topics.length, 'topic')}, ${count(groups.length, 'group')}`,
       ...problems.map(
         ({ broker, code, problem, remedy }) => `[${code}] ${broker ?? 'namesrv'}: ${problem}\n  ${remedy}`,
       ),
     ),
   );
   reportGaps(status);
+  if (provisional) process.exitCode = 1;
 }
 
 export function addClusterCommands(program: Command): void {
   adminCommand(program.command('cluster').description('see the health of the cluster'), 'status', {
     summary: 'show the brokers, and the problems that they report',
-    details: 'It fails if a broker is down or unreachable. For causes and remedies, run holdmq doctor.',
+    details:
+      'It fails if a broker is down or unreachable, or namesrv has not heard from it. For causes and remedies, run holdmq doctor.',
     examples: ['cluster status', 'cluster status --namesrv namesrv-0:9876,namesrv-1:9876 --json'],
   }).action(withAdmin(showStatus));
 }

@@ -2,11 +2,13 @@ import type { Command } from 'commander';
 import type { Admin } from '../../client/admin/admin';
 import type { DeadLetterList } from '../../client/admin/dead-letter-admin';
 import { formatPlace } from '../../client/admin/stored-message';
-import { HoldMQError, quote } from '../../protocol/errors';
+import { onThoseThatAnswered } from '../../client/admin/wording';
+import { quote } from '../../protocol/errors';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
 import { confirm, withForce, type ForceFlag } from '../confirm';
 import { bodyExcerpt, excerpt } from '../message-view';
 import { count, paragraphs, report, reportGaps, table, time } from '../report';
+import { remark } from '../terminal';
 import { limitOption, reportMessages } from './message';
 
 type ChangeFlags = AdminFlags & ForceFlag;
@@ -16,12 +18,12 @@ const RESOLUTIONS = {
   purge: { done: 'Purged', consequence: 'discarded for good' },
 };
 
-const totalText = (group: string, { total, unreachable }: DeadLetterList): string =>
-  `Group ${group} has ${count(total, 'dead letter')}${unreachable.length > 0 ? ' on the brokers that answered' : ''}.`;
+const totalText = (group: string, found: DeadLetterList): string =>
+  `Group ${group} has ${count(found.knownTotal, 'dead letter')}${onThoseThatAnswered(found)}.`;
 
 async function list(admin: Admin, flags: AdminFlags & { limit?: number }, group: string): Promise<void> {
   const found = await admin.deadLetters.list(group, flags);
-  const { messages, total } = found;
+  const { messages, knownTotal } = found;
   await reportMessages(flags, found, () =>
     paragraphs(
       messages.length > 0 &&
@@ -34,7 +36,7 @@ async function list(admin: Admin, flags: AdminFlags & { limit?: number }, group:
           { title: 'LAST ERROR', cell: ({ failure }) => excerpt(failure?.lastError ?? '') },
           { title: 'BODY', cell: bodyExcerpt },
         ]),
-      totalText(group, found) + (total > messages.length ? ' These are the oldest; see --limit.' : ''),
+      totalText(group, found) + (knownTotal > messages.length ? ' These are the oldest; see --limit.' : ''),
     ),
   );
 }
@@ -45,7 +47,7 @@ const resolve =
     const { done, consequence } = RESOLUTIONS[action];
     const messageIds = ids.length > 0 ? [...new Set(ids)] : undefined;
     const all = messageIds ? undefined : await admin.deadLetters.list(group, { limit: 1 });
-    const total = messageIds?.length ?? all!.total;
+    const total = messageIds?.length ?? all!.knownTotal;
     // More may fail, or a broker return, while the question is open.
     if (all) await confirm(flags, `${totalText(group, all)} Those and any others will be ${consequence}.`);
     else if (action === 'purge')
@@ -55,12 +57,14 @@ const resolve =
     bar.start(total, 0);
     const working = admin.deadLetters[action](group, { messageIds, onProgress: (resolved) => bar.update(resolved) });
     const result = await working.finally(() => bar.stop());
-    await report(flags, result, () => `${done} ${count(result.resolved, 'dead letter')}.`);
+    const hadNone = result.resolved + result.unresolved.length === 0;
+    const why = hadNone
+      ? ` Group ${group} has none${messageIds ? ' of those' : ''}${onThoseThatAnswered(result)}.`
+      : '';
+    await report(flags, result, () => `${done} ${count(result.resolved, 'dead letter')}.${why}`);
     reportGaps(result);
-    if (messageIds && result.resolved < messageIds.length && result.unreachable.length === 0) {
-      const problem = `Of the ids given, ${messageIds.length - result.resolved} named no dead letter of group ${group}.`;
-      throw new HoldMQError('MESSAGE_NOT_FOUND', problem, `See: holdmq dlq list ${group}`);
-    }
+    for (const { code, problem, remedy } of result.unresolved) remark(`[${code}] ${problem} ${remedy}`);
+    if (result.unresolved.length > 0) process.exitCode = 1;
   };
 
 async function add(admin: Admin, flags: ChangeFlags & { topic?: string }, group: string, id: string): Promise<void> {

@@ -20,11 +20,16 @@ async function doctor(admin: Admin, flags: DoctorFlags): Promise<void> {
 export function addDoctorCommand(program: Command): void {
   adminCommand(program, 'doctor', {
     summary: 'find out why messages do not flow, and what to do',
-    details: 'Run it from where the clients run, since it also tries the addresses. It fails if it finds anything.',
+    details:
+      'Run it from where the clients run, since it also tries the addresses. It fails if it finds anything, or cannot check something.',
     examples: ['doctor', 'doctor --group billing', 'doctor --topic orders --json'],
   })
     .option('--group <group>', 'look at the brokers and this group only')
     .option('--topic <topic>', 'look at the brokers, this topic and its groups only')
-    .option('--stuck-after <duration>', 'the age at which an unfinished message is stuck (default: 60s)', durationMs)
+    .option(
+      '--stuck-after <duration>',
+      'the age at which an unfinished message or transaction is stuck (default: 60s)',
+      durationMs,
+    )
     .action(withAdmin(doctor));
 }

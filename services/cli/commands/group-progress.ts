@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { Admin } from '../../client/admin/admin';
 import type { GroupProgress, QueueProgress } from '../../client/admin/group-progress';
+import { upTo } from '../../client/admin/wording';
 import { HoldMQError } from '../../protocol/errors';
 import { RETRY_QUEUE_ID } from '../../protocol/names';
 import { sleep, systemClock } from '../../runtime/clock';
@@ -17,7 +18,7 @@ const SHORT_ID_CHARACTERS = 6;
 
 export function lagText({ lag, knownLag, lagIsUpperBound }: GroupProgress): string {
   if (lag === null) return knownLag > 0 && !lagIsUpperBound ? `unknown (${number(knownLag)} or more)` : 'unknown';
-  return `${lagIsUpperBound ? 'up to ' : ''}${number(lag)}`;
+  return `${upTo(lagIsUpperBound)}${number(lag)}`;
 }
 
 function progressView(progress: GroupProgress): string {
@@ -29,8 +30,8 @@ function progressView(progress: GroupProgress): string {
   const queues = progress.queues.filter(({ queueId, lag }) => queueId !== RETRY_QUEUE_ID || lag > 0);
   const totals = [
     `lag ${lagText(progress)}`,
-    count(members.length, 'member'),
-    deadLetters !== null && count(deadLetters, 'dead letter'),
+    progress.membersUnknown ? 'members unknown' : count(members.length, 'member'),
+    deadLetters === null ? 'dead letters unknown' : count(deadLetters, 'dead letter'),
     group.paused && 'paused',
   ];
   return paragraphs(

@@ -1,9 +1,10 @@
 import type { Command } from 'commander';
 import type { Admin } from '../../client/admin/admin';
 import type { QueueReset, ResetPlan } from '../../client/admin/reset-plan';
+import { resetOutcome, upTo } from '../../client/admin/wording';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
 import { confirm, withForce, type ForceFlag } from '../confirm';
-import { count, number, report, table, type Column } from '../report';
+import { number, report, table, type Column } from '../report';
 import { writeOut } from '../terminal';
 
 interface ResetFlags extends AdminFlags, ForceFlag {
@@ -12,9 +13,12 @@ interface ResetFlags extends AdminFlags, ForceFlag {
   readonly dryRun?: boolean;
 }
 
-function effect({ fromOffset, toOffset }: QueueReset): string {
-  if (fromOffset === toOffset) return '';
-  return `${toOffset < fromOffset ? 'replay' : 'skip'} ${number(Math.abs(toOffset - fromOffset))}`;
+function effect({ replayed, replayedIsUpperBound, skipped, skippedIsUpperBound }: QueueReset): string {
+  const effects = [
+    replayed > 0 && `replay ${upTo(replayedIsUpperBound)}${number(replayed)}`,
+    skipped > 0 && `skip ${upTo(skippedIsUpperBound)}${number(skipped)}`,
+  ];
+  return effects.filter(Boolean).join(', ');
 }
 
 function planTable({ queues }: ResetPlan): string {
@@ -32,8 +36,7 @@ function planTable({ queues }: ResetPlan): string {
 
 async function reset(admin: Admin, flags: ResetFlags, group: string): Promise<void> {
   const plan = await admin.groups.planReset(group, flags.to, flags.topic);
-  const retries = plan.dropsRetries ? ', along with all that wait for a retry' : '';
-  const outcome = `get ${count(plan.replayed, 'message')} again, and skip ${number(plan.skipped)}${retries}`;
+  const outcome = resetOutcome(plan);
   if (!flags.json) await writeOut(`${planTable(plan)}\n\n`);
   if (!flags.dryRun) {
     await confirm(flags, `Group ${group} will ${outcome}.`);
@@ -57,7 +60,7 @@ export function addGroupReset(group: Command): void {
       ],
     }),
   )
-    .requiredOption('--to <position>', 'earliest, latest, a time, or a duration and "ago"')
+    .requiredOption('--to <position>', 'earliest, latest, a past time, or a duration and "ago"')
     .option('--topic <topic>', 'only this topic, of those that the group reads')
     .option('--dry-run', 'only show what would change')
     .action(withAdmin(reset));

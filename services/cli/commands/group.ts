@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import type { Admin } from '../../client/admin/admin';
 import type { GroupInfo, SubscriptionInfo } from '../../client/admin/descriptions';
 import type { GroupSettings } from '../../client/admin/group-admin';
+import { upTo } from '../../client/admin/wording';
 import { HoldMQError } from '../../protocol/errors';
 import { describeFilter, normalizeFilter, sameFilter } from '../../protocol/filter/filter';
 import { LIMITS } from '../../protocol/limits';
@@ -83,15 +84,16 @@ async function unsubscribe(admin: Admin, flags: AdminFlags & ForceFlag, name: st
     return report(flags, group, () => `Group ${name} does not read ${topic}. Nothing changed.`);
   }
   const lag = queues.reduce((total, queue) => total + (queue.topic === topic ? queue.lag : 0), 0);
-  const unread = unreachable.length > 0 ? 'its unread messages' : count(lag, 'unread message');
+  const isUpperBound = queues.some((queue) => queue.topic === topic && queue.lagIsUpperBound);
+  const unread = unreachable.length > 0 ? 'its unread messages' : upTo(isUpperBound) + count(lag, 'unread message');
   await confirm(flags, `Group ${name} will lose its position on topic ${topic}, with ${unread}.`);
   await report(flags, await admin.groups.unsubscribe(name, topic), () => `Group ${name} no longer reads ${topic}.`);
 }
 
 async function list(admin: Admin, flags: AdminFlags): Promise<void> {
   const all = await admin.groups.allProgress();
-  const rows = all.map(({ group, lag, lagIsUpperBound, deadLetters, members }) => {
-    return { ...group, lag, lagIsUpperBound, deadLetters, members: members.length };
+  const rows = all.map(({ group, lag, lagIsUpperBound, deadLetters, members, membersUnknown }) => {
+    return { ...group, lag, lagIsUpperBound, deadLetters, members: membersUnknown ? null : members.length };
   });
   await report(flags, rows, () =>
     all.length === 0
@@ -102,7 +104,7 @@ async function list(admin: Admin, flags: AdminFlags): Promise<void> {
             title: 'STATE',
             cell: ({ group }) => (group.paused ? 'paused' : group.broadcast ? 'broadcast' : 'running'),
           },
-          { title: 'MEMBERS', cell: ({ members }) => members.length },
+          { title: 'MEMBERS', cell: ({ members, membersUnknown }) => (membersUnknown ? null : members.length) },
           { title: 'LAG', cell: lagText, right: true },
           { title: 'DEAD LETTERS', cell: ({ deadLetters }) => deadLetters, right: true },
           { title: 'TOPICS', cell: ({ group }) => group.subscriptions.map(subscriptionText).join(', ') },

@@ -70,6 +70,8 @@ async function update(admin: Admin, flags: SettingFlags, name: string, more = {}
 }
 
 async function list(admin: Admin, flags: AdminFlags): Promise<void> {
+  // Unlike the status, the list waits for a namesrv that has just started.
+  await admin.topics.list();
   const { topics, groups } = await admin.status();
   const readers = (name: string): string[] =>
     groups.filter(({ subscriptions }) => subscriptions.some(({ topic }) => topic === name)).map((group) => group.name);

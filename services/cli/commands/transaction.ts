@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { Admin } from '../../client/admin/admin';
 import type { OpenTransaction } from '../../client/admin/transaction-admin';
+import { onThoseThatAnswered } from '../../client/admin/wording';
 import { quote } from '../../protocol/errors';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
 import { confirm, withForce, type ForceFlag } from '../confirm';
@@ -19,7 +20,7 @@ async function list(admin: Admin, flags: AdminFlags, only: string | undefined): 
     new Set(found.transactions.map(({ topic, messageId }) => `${topic}/${messageId}`)).size < found.transactions.length;
   await report(flags, found, () =>
     paragraphs(
-      found.total > 0 &&
+      found.knownTotal > 0 &&
         table(found.transactions, [
           { title: 'PREPARED', cell: ({ preparedAtMs }) => time(preparedAtMs) },
           { title: 'TOPIC', cell: ({ topic }) => topic },
@@ -28,7 +29,7 @@ async function list(admin: Admin, flags: AdminFlags, only: string | undefined): 
           { title: 'CHECKS', cell: ({ checks }) => checks },
           ...(sharesIds ? [{ title: 'HANDLE', cell: ({ handle }: OpenTransaction) => handle }] : []),
         ]),
-      `${count(found.total, 'open transaction')}.`,
+      `${count(found.knownTotal, 'open transaction')}${onThoseThatAnswered(found)}.`,
     ),
   );
   reportGaps(found);

@@ -2,19 +2,24 @@ import { HoldMQError, groupNotFound, quote, type ErrorCode, type ErrorFields } f
 import type {
   BrokerRoute,
   DescribeClusterResponse,
+  DescribeGroupResponse,
   GroupSpec,
-  MemberReport,
   TopicSpec,
 } from '../../protocol/generated/wire';
 import { checkName, checkReadableTopic } from '../../protocol/names';
 import { NAMESRV_SERVICE } from '../../protocol/services';
-import type { Clock } from '../../runtime/clock';
+import { sleep, type Clock } from '../../runtime/clock';
 import type { Method } from '../../runtime/rpc/channel';
 import type { Cluster } from '../cluster/cluster';
 import { mayPass } from '../cluster/route';
 
 /** How many requests of one operation are under way at once. */
 const PARALLEL_REQUESTS = 16;
+
+const CATALOGUE_CHECK_PERIOD_MS = 100;
+
+/** What namesrv knows of the brokers. */
+export type BrokerList = Pick<DescribeClusterResponse, 'brokers' | 'provisional'>;
 
 /** A broker that gave no answer, and why. */
 export interface Unreachable extends ErrorFields {
@@ -69,6 +74,28 @@ export function requireAll({ unreachable: [first] }: Gathered, consequence: stri
   if (first) throw new HoldMQError('UNAVAILABLE', `${first.problem} ${consequence}`, first.remedy);
 }
 
+/** A total of the brokers' answers, or null if it would lack one's share. */
+export const wholeTotal = ({ unreachable }: Gathered, known: number): number | null =>
+  unreachable.length === 0 ? known : null;
+
+/** Whether namesrv has only just started, and so cannot tell if this broker is running. */
+export const isAwaited = ({ provisional }: BrokerList, { up, address }: BrokerRoute): boolean =>
+  provisional && !up && address === '';
+
+export const awaitedBroker = (name: string): HoldMQError =>
+  new HoldMQError(
+    'NO_BROKER',
+    `namesrv has just started, and has not yet heard from broker ${quote(name)}.`,
+    'Try again in a few seconds.',
+  );
+
+function incompleteCatalogue({ brokers }: BrokerList): HoldMQError {
+  const awaited = brokers.find(({ up, state }) => !up && state !== 'BROKER_STATE_RETIRED');
+  if (awaited) return awaitedBroker(awaited.name);
+  const problem = 'No broker has registered with namesrv, so it knows no topic or group.';
+  return new HoldMQError('NO_BROKER', problem, 'Start the brokers, and check their --namesrv.');
+}
+
 /** How the parts of `Admin` put their questions to namesrv and to the brokers. */
 export class AdminLink {
   readonly clock: Clock;
@@ -98,8 +125,18 @@ export class AdminLink {
     return this.cluster.brokers.channel(name).call(method, request, this.timeoutMs);
   }
 
-  /** The brokers, topics and groups, each sorted by name. */
-  async catalogue(): Promise<DescribeClusterResponse> {
+  /** Like `describeCluster`, but waits for namesrv to hear from some broker: until then it has nothing to list. */
+  catalogue(): Promise<DescribeClusterResponse> {
+    return this.#catalogueOnce(({ brokers }) => brokers.length > 0);
+  }
+
+  /** For a list that has no way to say that it may lack entries. */
+  completeCatalogue(): Promise<DescribeClusterResponse> {
+    return this.#catalogueOnce(({ provisional }) => !provisional);
+  }
+
+  /** The brokers, topics and groups that namesrv knows of now, each sorted by name. */
+  async describeCluster(): Promise<DescribeClusterResponse> {
     const catalogue = await this.namesrv(NAMESRV_SERVICE.DescribeCluster, {});
     this.cluster.brokers.learn(catalogue.brokers);
     for (const list of [catalogue.brokers, catalogue.topics, catalogue.groups]) {
@@ -120,10 +157,12 @@ export class AdminLink {
     throw new HoldMQError('BROKER_NOT_FOUND', `The cluster has no broker "${name}".`, 'See: holdmq cluster status');
   }
 
-  async requireGroup(name: string): Promise<{ group: GroupSpec; members: MemberReport[] }> {
-    const { group, members } = await this.namesrv(NAMESRV_SERVICE.DescribeGroup, { group: checkName('group', name) });
+  async requireGroup(name: string): Promise<DescribeGroupResponse & { group: GroupSpec }> {
+    const { group, ...members } = await this.namesrv(NAMESRV_SERVICE.DescribeGroup, {
+      group: checkName('group', name),
+    });
     if (!group) throw groupNotFound(name);
-    return { group, members };
+    return { group, ...members };
   }
 
   /** namesrv would say of a wrong id that the name does not exist. */
@@ -138,10 +177,13 @@ export class AdminLink {
   /**
    * Asks every broker that is not retired. One that is away is listed; a refusal, such as a missing right, is thrown.
    */
-  async askBrokers<T>(ask: (broker: string) => Promise<T>, known?: readonly BrokerRoute[]): Promise<Answers<T>> {
-    const brokers = (known ?? (await this.catalogue()).brokers).filter(({ state }) => state !== 'BROKER_STATE_RETIRED');
-    const outcomeOf = async ({ name: broker, up }: BrokerRoute): Promise<Answer<T> | Unreachable> => {
+  async askBrokers<T>(ask: (broker: string) => Promise<T>, known?: BrokerList): Promise<Answers<T>> {
+    const list = known ?? (await this.catalogue());
+    const brokers = list.brokers.filter(({ state }) => state !== 'BROKER_STATE_RETIRED');
+    const outcomeOf = async (route: BrokerRoute): Promise<Answer<T> | Unreachable> => {
+      const { name: broker, up } = route;
       try {
+        if (isAwaited(list, route)) throw awaitedBroker(broker);
         if (!up) throw new HoldMQError('NO_BROKER', `Broker "${broker}" is down.`, 'Start it.');
         return { broker, answer: await ask(broker) };
       } catch (error) {
@@ -154,5 +196,15 @@ export class AdminLink {
       answers: outcomes.filter((outcome) => 'answer' in outcome),
       unreachable: outcomes.filter((outcome) => 'problem' in outcome),
     };
+  }
+
+  async #catalogueOnce(suffices: (list: BrokerList) => boolean): Promise<DescribeClusterResponse> {
+    const endsAtMs = this.clock.monotonicMs() + this.timeoutMs;
+    for (;;) {
+      const catalogue = await this.describeCluster();
+      if (suffices(catalogue)) return catalogue;
+      if (this.clock.monotonicMs() >= endsAtMs) throw incompleteCatalogue(catalogue);
+      await sleep(this.clock, CATALOGUE_CHECK_PERIOD_MS);
+    }
   }
 }

@@ -3,7 +3,7 @@ import type { BrokerState as WireState, GroupSpec } from '../../protocol/generat
 import { groupOfDeadLetterTopic } from '../../protocol/names';
 import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
 import { sleep } from '../../runtime/clock';
-import { inParallel, requireAll, sum, unless, type AdminLink } from './admin-link';
+import { awaitedBroker, inParallel, isAwaited, requireAll, sum, unless, type AdminLink } from './admin-link';
 import { brokerInfo, type BrokerInfo } from './descriptions';
 
 const DRAIN_CHECK_PERIOD_MS = 500;
@@ -55,7 +55,9 @@ export class BrokerAdmin {
   async retire(name: string, options: RetireOptions = {}): Promise<BrokerInfo> {
     const broker = await this.get(name);
     if (broker.state === 'retired') return broker;
-    const { brokers } = await this.link.catalogue();
+    const catalogue = await this.link.catalogue();
+    const { brokers } = catalogue;
+    if (brokers.some((route) => route.name === name && isAwaited(catalogue, route))) throw awaitedBroker(name);
     if (!brokers.some((other) => other.name !== name && other.state === 'BROKER_STATE_ACTIVE')) {
       const problem = `Besides ${quote(name)} the cluster has no active broker to take its sends.`;
       throw new HoldMQError('CONFLICT', problem, 'Add or resume one first.');
@@ -91,14 +93,15 @@ export class BrokerAdmin {
   }
 
   async #isDrained(name: string, { dropUnsubscribed, onProgress }: RetireOptions): Promise<boolean> {
-    const { brokers, groups } = await this.link.catalogue();
+    const { brokers, groups, provisional } = await this.link.catalogue();
+    const sealed = brokers.filter((broker) => broker.name === name && broker.state === 'BROKER_STATE_SEALED');
     const described = await this.link.askBrokers(
       // In this order: once the broker has given the lags, its report covers every subscription in `groups`.
       async () => ({
         lags: await inParallel(groups, (group) => this.#lagOn(name, group)),
         ...(await this.link.broker(name, BROKER_ADMIN_SERVICE.DescribeBroker, {})),
       }),
-      brokers.filter((broker) => broker.name === name && broker.state === 'BROKER_STATE_SEALED'),
+      { brokers: sealed, provisional },
     );
     requireAll(described, 'It stays sealed: retire it again when it is back.');
     const report = described.answers[0]?.answer;

@@ -1,23 +1,42 @@
 import type { ErrorFields } from '../../protocol/errors';
-import type { BrokerRoute, DescribeBrokerResponse } from '../../protocol/generated/wire';
+import type { BrokerRoute, DescribeBrokerResponse, TopicSpec, TopicTotals } from '../../protocol/generated/wire';
 import { BROKER_ADMIN_SERVICE } from '../../protocol/services';
-import { sum, type AdminLink, type Gathered } from './admin-link';
+import { isAwaited, sum, type AdminLink, type BrokerList, type Gathered } from './admin-link';
 import { brokerInfo, groupInfo, topicInfo, type BrokerInfo, type GroupInfo, type TopicInfo } from './descriptions';
 
 /** What a broker says of itself. */
 export type BrokerReport = Omit<DescribeBrokerResponse, 'name' | 'topics' | 'problems' | 'drained'>;
 
+/**
+ * `down`: it is not registered. `unreachable`: it is, but gave no answer. `unknown`: namesrv has just started, and
+ * has yet to hear from it.
+ */
+export type BrokerHealth = 'up' | 'down' | 'unreachable' | 'unknown' | 'retired';
+
 export interface BrokerStatus extends BrokerInfo {
+  readonly health: BrokerHealth;
   /** Null if it is retired or gave no answer. */
   readonly report: BrokerReport | null;
 }
 
+/** Open transactions that are past the time at which producers are first asked about them. */
+export interface OverdueTransactions {
+  readonly count: number;
+  /** How long ago the oldest was prepared. */
+  readonly oldestAgeMs: number;
+  /** Whether each broker that has some also has a producer to ask. */
+  readonly hasChecker: boolean;
+}
+
+/** Each total is null while a broker is unreachable. */
 export interface TopicStatus extends TopicInfo {
-  /** Messages on disk, acknowledged ones included. Null while a broker is unreachable. */
+  /** Messages on disk, acknowledged ones included. */
   readonly stored: number | null;
-  /** Messages taken in and pulled, since each broker that answered started. */
-  readonly messagesIn: number;
-  readonly messagesOut: number;
+  /** Messages taken in and pulled, since each broker started. */
+  readonly messagesIn: number | null;
+  readonly messagesOut: number | null;
+  /** Those on the brokers that answered. */
+  readonly knownOverdueTransactions: OverdueTransactions;
 }
 
 export interface ClusterProblem extends ErrorFields {
@@ -26,35 +45,59 @@ export interface ClusterProblem extends ErrorFields {
 }
 
 export interface ClusterStatus extends Gathered {
+  /** namesrv has heard from no broker, or has just started and waits for some. The lists may lack entries. */
+  readonly provisional: boolean;
   readonly brokers: BrokerStatus[];
   readonly topics: TopicStatus[];
   readonly groups: GroupInfo[];
   readonly problems: ClusterProblem[];
 }
 
-function brokerStatus(route: BrokerRoute, description: DescribeBrokerResponse | undefined): BrokerStatus {
-  if (!description) return { ...brokerInfo(route), report: null };
+function healthOf(list: BrokerList, route: BrokerRoute, answered: boolean): BrokerHealth {
+  if (route.state === 'BROKER_STATE_RETIRED') return 'retired';
+  if (isAwaited(list, route)) return 'unknown';
+  if (!route.up) return 'down';
+  return answered ? 'up' : 'unreachable';
+}
+
+function brokerStatus(list: BrokerList, route: BrokerRoute, description?: DescribeBrokerResponse): BrokerStatus {
+  const known = { ...brokerInfo(route), health: healthOf(list, route, description !== undefined) };
+  if (!description) return { ...known, report: null };
   const { name: _name, topics: _topics, problems: _problems, drained: _drained, ...report } = description;
-  return { ...brokerInfo(route), report };
+  return { ...known, report };
+}
+
+function topicStatus(spec: TopicSpec, shares: readonly TopicTotals[], isWhole: boolean): TopicStatus {
+  const total = (field: 'stored' | 'messagesIn' | 'messagesOut'): number | null =>
+    isWhole ? sum(shares, (share) => share[field]) : null;
+  const overdue = shares.filter(({ overdueTransactions }) => overdueTransactions > 0);
+  return {
+    ...topicInfo(spec),
+    stored: total('stored'),
+    messagesIn: total('messagesIn'),
+    messagesOut: total('messagesOut'),
+    knownOverdueTransactions: {
+      count: sum(overdue, ({ overdueTransactions }) => overdueTransactions),
+      oldestAgeMs: Math.max(0, ...overdue.map(({ oldestOverdueAgeMs }) => oldestOverdueAgeMs)),
+      hasChecker: overdue.every(({ hasTransactionChecker }) => hasTransactionChecker),
+    },
+  };
 }
 
 export async function readClusterStatus(link: AdminLink): Promise<ClusterStatus> {
-  const { brokers, topics, groups, problems } = await link.catalogue();
+  const catalogue = await link.describeCluster();
+  const { brokers, topics, groups, problems, provisional } = catalogue;
   const { answers, unreachable } = await link.askBrokers(
     (broker) => link.broker(broker, BROKER_ADMIN_SERVICE.DescribeBroker, {}),
-    brokers,
+    catalogue,
   );
+  const descriptions = new Map(answers.map(({ broker, answer }) => [broker, answer]));
   const totals = answers.map(({ answer }) => new Map(answer.topics.map((total) => [total.topic, total])));
-  const total = (topic: string, field: 'stored' | 'messagesIn' | 'messagesOut'): number =>
-    sum(totals, (byTopic) => byTopic.get(topic)?.[field] ?? 0);
+  const sharesOf = ({ name }: TopicSpec): TopicTotals[] => totals.flatMap((byTopic) => byTopic.get(name) ?? []);
   return {
-    brokers: brokers.map((route) => brokerStatus(route, answers.find(({ broker }) => broker === route.name)?.answer)),
-    topics: topics.map((topic) => ({
-      ...topicInfo(topic),
-      stored: unreachable.length === 0 ? total(topic.name, 'stored') : null,
-      messagesIn: total(topic.name, 'messagesIn'),
-      messagesOut: total(topic.name, 'messagesOut'),
-    })),
+    provisional,
+    brokers: brokers.map((route) => brokerStatus(catalogue, route, descriptions.get(route.name))),
+    topics: topics.map((topic) => topicStatus(topic, sharesOf(topic), unreachable.length === 0)),
     groups: groups.map(groupInfo),
     problems: [
       ...problems.map((problem) => ({ broker: null, ...problem })),

@@ -1,14 +1,18 @@
-import { HoldMQError, quote } from '../../protocol/errors';
+import { HoldMQError, quote, type ErrorFields } from '../../protocol/errors';
+import type { ResolveDeadLettersResponse } from '../../protocol/generated/wire';
 import { deadLetterTopic } from '../../protocol/names';
 import { BROKER_ADMIN_SERVICE } from '../../protocol/services';
-import { sum, unless, type AdminLink, type Gathered } from './admin-link';
+import { requireAll, sum, unless, wholeTotal, type AdminLink, type Gathered } from './admin-link';
 import { listLimit, type MessageAdmin, type MessageList } from './message-admin';
 import { newestFirst, readFirst } from './queue-reader';
 import { parsePlace, type MessagePlace } from './stored-message';
+import { count } from './wording';
 
 export interface DeadLetterList extends MessageList {
+  /** Null while a broker is unreachable. */
+  readonly total: number | null;
   /** How many the brokers that answered hold. */
-  readonly total: number;
+  readonly knownTotal: number;
 }
 
 export interface ResolveOptions {
@@ -20,6 +24,37 @@ export interface ResolveOptions {
 
 export interface Resolved extends Gathered {
   readonly resolved: number;
+  /** Why some that were asked for were not resolved, on the brokers that answered. */
+  readonly unresolved: ErrorFields[];
+}
+
+/** An error names this many ids at most. */
+const IDS_SHOWN = 5;
+
+function whyUnresolved(group: string, steps: readonly ResolveDeadLettersResponse[]): ErrorFields[] {
+  const byTopic = new Map<string, number>();
+  for (const { topic, count: amount } of steps.flatMap(({ unsubscribed }) => unsubscribed)) {
+    byTopic.set(topic, amount + (byTopic.get(topic) ?? 0));
+  }
+  const reasons = [...byTopic].map(([topic, amount]) => ({
+    code: 'CONFLICT',
+    problem: `${count(amount, 'dead letter')} cannot be redriven, because group ${quote(group)} no longer reads topic ${quote(topic)}, or that topic was deleted.`,
+    remedy: `Purge them or, unless it was deleted, subscribe again: holdmq group subscribe ${group} ${topic} --from latest`,
+  }));
+  const damaged = sum(steps, (step) => step.damaged);
+  if (damaged === 0) return reasons;
+  const problem = `${count(damaged, 'dead letter')} cannot be redriven, because of damage on the disk.`;
+  return [...reasons, { code: 'STORE_DAMAGED', problem, remedy: 'Send them again from their source, and purge them.' }];
+}
+
+/** `steps` has each broker's answer to the same ids. */
+function missingEverywhere(group: string, steps: readonly ResolveDeadLettersResponse[]): ErrorFields[] {
+  const missing = steps.map(({ missingIds }) => new Set(missingIds));
+  const ids = [...(missing[0] ?? [])].filter((id) => missing.every((own) => own.has(id)));
+  if (ids.length === 0) return [];
+  const others = ids.length > IDS_SHOWN ? ` and ${ids.length - IDS_SHOWN} more` : '';
+  const problem = `Group ${quote(group)} has no dead letter with the id ${ids.slice(0, IDS_SHOWN).map(quote).join(', ')}${others}.`;
+  return [{ code: 'MESSAGE_NOT_FOUND', problem, remedy: `See: holdmq dlq list ${group}` }];
 }
 
 export class DeadLetterAdmin {
@@ -31,14 +66,20 @@ export class DeadLetterAdmin {
   /** A group's oldest dead letters, each with the first 16 KiB of its body. `limit` is 20 by default. */
   async list(group: string, options: { readonly limit?: number } = {}): Promise<DeadLetterList> {
     const limit = listLimit(options.limit);
-    await this.link.requireGroup(group);
+    const { version: minVersion } = (await this.link.requireGroup(group)).group;
     const { answers, unreachable } = await this.link.askBrokers(async (broker) => {
-      const { deadLetters } = await this.link.broker(broker, BROKER_ADMIN_SERVICE.GetProgress, { group });
+      const { deadLetters } = await this.link.broker(broker, BROKER_ADMIN_SERVICE.GetProgress, { group, minVersion });
       const whole = { topic: deadLetterTopic(group), broker, queueId: 0, start: 0, end: Infinity };
       return { deadLetters, messages: await readFirst(this.link, whole, Math.min(limit, deadLetters)) };
     });
     const messages = answers.flatMap(({ answer }) => answer.messages).sort((a, b) => newestFirst(b, a));
-    return { total: sum(answers, ({ answer }) => answer.deadLetters), messages: messages.slice(0, limit), unreachable };
+    const knownTotal = sum(answers, ({ answer }) => answer.deadLetters);
+    return {
+      total: wholeTotal({ unreachable }, knownTotal),
+      knownTotal,
+      messages: messages.slice(0, limit),
+      unreachable,
+    };
   }
 
   /** Delivers them again, from attempt 1, to this group alone. One that fails again is not taken twice. */
@@ -69,13 +110,15 @@ export class DeadLetterAdmin {
   }
 
   async #unsettledPlaces(group: string, messageId: string, only?: string): Promise<MessagePlace[]> {
-    const { messages } = await this.messages.get(messageId, only);
+    const found = await this.messages.get(messageId, only);
+    const { messages } = found;
     const states = messages.map(({ groups }) => groups.find((delivery) => delivery.group === group)?.state);
     const places = messages.flatMap(({ topic, broker, queueId, offset }, index) => {
       const unsettled = ['waiting', 'in-flight', 'retrying'].includes(states[index] ?? '');
       return unsettled && offset !== null ? [{ topic, broker, queueId, offset }] : [];
     });
     if (places.length > 0) return places;
+    requireAll(found, 'Another message with that id may be there.');
     const problem = `Group ${quote(group)} is not working on message ${quote(messageId)}: it is ${states[0] ?? 'not in a topic of the group'}.`;
     throw new HoldMQError('CONFLICT', problem, 'Only one that is waiting, in flight or retrying can be set aside.');
   }
@@ -84,20 +127,20 @@ export class DeadLetterAdmin {
     await this.link.requireGroup(group);
     let resolved = 0;
     // On the wire an empty list means all.
-    if (messageIds?.length === 0) return { resolved, unreachable: [] };
+    if (messageIds?.length === 0) return { resolved, unresolved: [], unreachable: [] };
     const request = { group, redrive, messageIds: [messageIds ?? []].flat() };
+    const steps: ResolveDeadLettersResponse[] = [];
     const { unreachable } = await this.link.askBrokers(async (broker) => {
-      for (let step = { more: true, beforeOffset: 0, nextOffset: 0, resolved: 0 }; step.more;) {
-        const { beforeOffset, nextOffset: fromOffset } = step;
-        step = await this.link.broker(broker, BROKER_ADMIN_SERVICE.ResolveDeadLetters, {
-          ...request,
-          beforeOffset,
-          fromOffset,
-        });
+      let step: ResolveDeadLettersResponse | undefined;
+      do {
+        const position = { beforeOffset: step?.beforeOffset, fromOffset: step?.nextOffset };
+        step = await this.link.broker(broker, BROKER_ADMIN_SERVICE.ResolveDeadLetters, { ...request, ...position });
+        steps.push(step);
         resolved += step.resolved;
         onProgress?.(resolved);
-      }
+      } while (step.more);
     });
-    return { resolved, unreachable };
+    const missing = unreachable.length === 0 ? missingEverywhere(group, steps) : [];
+    return { resolved, unresolved: [...whyUnresolved(group, steps), ...missing], unreachable };
   }
 }

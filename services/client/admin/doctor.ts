@@ -1,11 +1,12 @@
 import { HoldMQError } from '../../protocol/errors';
 import { sleep } from '../../runtime/clock';
 import { integerOption } from '../options';
-import { inParallel, unless, type AdminLink } from './admin-link';
+import { inParallel, unless, type AdminLink, type Unreachable } from './admin-link';
 import { readClusterStatus, type ClusterStatus } from './cluster-status';
 import { CAUSES, clusterFindings, topicFindings, type Finding } from './findings';
 import { groupFindings, hangingFindings, hangingQueues } from './group-findings';
 import { readAllProgress, readProgress, type GroupProgress } from './group-progress';
+import { count } from './wording';
 
 /** A message is taken to hang only if it is still there after this long. */
 const SECOND_LOOK_AFTER_MS = 2000;
@@ -15,7 +16,7 @@ export interface DiagnoseOptions {
   readonly group?: string;
   /** Look at the cluster, this topic and the groups that read it only. */
   readonly topic?: string;
-  /** The age from which an unfinished message counts as stuck. Default 60 s. */
+  /** The age from which an unfinished message or an undecided transaction counts as stuck. Default 60 s. */
   readonly stuckAfterMs?: number;
 }
 
@@ -41,14 +42,37 @@ const notSubscribed = (group: string, topic: string): Finding => ({
   remedy: `Check the topic's name in the consumer, or run: holdmq group subscribe ${group} ${topic}`,
 });
 
-async function lookAgain(link: AdminLink, groups: GroupProgress[], stuckAfterMs: number): Promise<Finding[]> {
+/** A second look at the groups in which a message seems to hang. */
+async function lookAgain(
+  link: AdminLink,
+  groups: GroupProgress[],
+  stuckAfterMs: number,
+): Promise<{ before: GroupProgress; after: GroupProgress }[]> {
   const suspects = groups.filter((progress) => hangingQueues(progress, stuckAfterMs).length > 0);
   if (suspects.length > 0) await sleep(link.clock, SECOND_LOOK_AFTER_MS);
-  const findings = await inParallel(suspects, async (before) => {
+  const looks = await inParallel(suspects, async (before) => {
     const after = await unless(['GROUP_NOT_FOUND'], readProgress(link, before.group.name));
-    return after ? hangingFindings(before, after, stuckAfterMs) : [];
+    return after ? [{ before, after }] : [];
   });
-  return findings.flat();
+  return looks.flat();
+}
+
+/** The brokers that described themselves, and then gave no answer about some group. */
+function uncheckedFindings(status: ClusterStatus, looks: readonly GroupProgress[]): Finding[] {
+  const reported = new Set(status.unreachable.map(({ broker }) => broker));
+  const gaps = new Map<string, { failure: Unreachable; groups: Set<string> }>();
+  for (const { group, unreachable } of looks) {
+    for (const failure of unreachable.filter(({ broker }) => !reported.has(broker))) {
+      const gap = gaps.get(failure.broker) ?? { failure, groups: new Set() };
+      gap.groups.add(group.name);
+      gaps.set(failure.broker, gap);
+    }
+  }
+  return [...gaps].map(([broker, { failure, groups }]) => ({
+    cause: 'not-checked',
+    problem: `${count(groups.size, 'group')} could not be checked on broker "${broker}" (${failure.code}), and may be in trouble there.`,
+    remedy: 'Try again with a longer --timeout, or for one --group. To see which, run: holdmq group list',
+  }));
 }
 
 async function examineGroups(link: AdminLink, status: ClusterStatus, options: DiagnoseOptions): Promise<Finding[]> {
@@ -58,14 +82,18 @@ async function examineGroups(link: AdminLink, status: ClusterStatus, options: Di
   const topicsOf = (progress: GroupProgress): string[] => progress.group.subscriptions.map((own) => own.topic);
   const groups =
     group === undefined
-      ? (await readAllProgress(link)).filter((progress) => topic === undefined || topicsOf(progress).includes(topic))
+      ? (await readAllProgress(link, await link.catalogue())).filter(
+          (progress) => topic === undefined || topicsOf(progress).includes(topic),
+        )
       : [await readProgress(link, group)];
   const topics = group === undefined ? status.topics.map(({ name }) => name) : groups.flatMap(topicsOf);
+  const secondLooks = await lookAgain(link, groups, stuckAfterMs);
   return [
-    ...(topic === undefined ? topics : [topic]).flatMap((name) => [...topicFindings(status, name)]),
+    ...uncheckedFindings(status, [...groups, ...secondLooks.map(({ after }) => after)]),
+    ...(topic === undefined ? topics : [topic]).flatMap((name) => [...topicFindings(status, name, stuckAfterMs)]),
     ...(group !== undefined && topic !== undefined && !topics.includes(topic) ? [notSubscribed(group, topic)] : []),
     ...groups.flatMap((progress) => groupFindings(progress, status.topics, (group ?? topic) !== undefined)),
-    ...(await lookAgain(link, groups, stuckAfterMs)),
+    ...secondLooks.flatMap(({ before, after }) => hangingFindings(before, after, stuckAfterMs)),
   ];
 }
 

@@ -1,5 +1,6 @@
-import { formatSize } from '../../runtime/units';
+import { formatDuration, formatSize } from '../../runtime/units';
 import type { BrokerStatus, ClusterStatus } from './cluster-status';
+import { count } from './wording';
 
 const LOW_DISK_SHARE = 0.1;
 
@@ -8,6 +9,7 @@ export const CAUSES = [
   'no-route',
   'broker-down',
   'unreachable-address',
+  'not-checked',
   'disk-near-full',
   'server-problem',
   'group-paused',
@@ -15,6 +17,7 @@ export const CAUSES = [
   'filter-conflict',
   'filter-matches-nothing',
   'stuck-message',
+  'open-transactions',
   'back-pressure',
   'frequent-rebalances',
   'expired-data-held',
@@ -32,8 +35,11 @@ export interface Finding {
 
 function* routeFindings({ brokers }: ClusterStatus): Generator<Finding> {
   const cause = 'no-route';
+  // A broker that namesrv has yet to hear from may be taking sends.
+  if (brokers.some(({ health }) => health === 'unknown')) return;
   if (!brokers.some(({ up, state }) => up && state !== 'retired')) {
-    const remedy = 'Start a broker, and check that its --namesrv names this namesrv.';
+    const remedy =
+      'If namesrv has just started, wait a few seconds. Otherwise start a broker, and check that its --namesrv names this namesrv.';
     yield { cause, problem: 'No broker is registered with namesrv, so no topic has a route.', remedy };
   } else if (!brokers.some(({ writable }) => writable)) {
     const remedy = 'See why in: holdmq cluster status. Undo a drain with: holdmq broker resume NAME';
@@ -43,7 +49,9 @@ function* routeFindings({ brokers }: ClusterStatus): Generator<Finding> {
 
 function* brokerFindings({ brokers, unreachable }: ClusterStatus): Generator<Finding> {
   for (const { broker, code, problem, remedy } of unreachable) {
-    if (code === 'UNAVAILABLE' || code === 'TIMEOUT') yield { cause: 'unreachable-address', problem, remedy };
+    const isAwaited = brokers.some(({ name, health }) => name === broker && health === 'unknown');
+    if (isAwaited) yield { cause: 'not-checked', problem, remedy };
+    else if (code === 'UNAVAILABLE' || code === 'TIMEOUT') yield { cause: 'unreachable-address', problem, remedy };
     else if (code !== 'NO_BROKER') yield { cause: 'server-problem', problem, remedy };
     else {
       yield {
@@ -88,7 +96,11 @@ export const clusterFindings = (status: ClusterStatus): Finding[] => [
   ...reportedFindings(status),
 ];
 
-export function* topicFindings({ topics }: ClusterStatus, name: string): Generator<Finding> {
+export function* topicFindings(
+  { topics, unreachable }: ClusterStatus,
+  name: string,
+  stuckAfterMs: number,
+): Generator<Finding> {
   const cause = 'no-route';
   const topic = topics.find((candidate) => candidate.name === name);
   if (topic?.readable === false) {
@@ -97,4 +109,14 @@ export function* topicFindings({ topics }: ClusterStatus, name: string): Generat
   if (topic?.writable === false) {
     yield { cause, problem: `Topic "${name}" refuses sends.`, remedy: `Run: holdmq topic update ${name} --writable` };
   }
+  const overdue = topic?.knownOverdueTransactions;
+  if (!overdue || overdue.count === 0 || overdue.oldestAgeMs < stuckAfterMs) return;
+  const amount = `${unreachable.length > 0 ? 'at least ' : ''}${count(overdue.count, 'undecided transaction')}`;
+  const why = overdue.hasChecker ? 'Its transaction checker has not decided.' : 'No producer is checking them.';
+  const mend = overdue.hasChecker ? 'Mend the checker' : 'Start a producer that has a transaction checker for it';
+  yield {
+    cause: 'open-transactions',
+    problem: `Topic "${name}" has ${amount}, one of them prepared ${formatDuration(overdue.oldestAgeMs)} ago. ${why}`,
+    remedy: `${mend}, or commit or roll back each one by hand. See: holdmq transaction list ${name}`,
+  };
 }

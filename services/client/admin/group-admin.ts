@@ -1,3 +1,4 @@
+import { HoldMQError, quote } from '../../protocol/errors';
 import type { UpdateGroupRequestInput } from '../../protocol/generated/wire';
 import { LIMITS } from '../../protocol/limits';
 import { checkName, checkReadableTopic } from '../../protocol/names';
@@ -8,7 +9,7 @@ import { booleanOption, filterOption, integerOption, type MessageFilter } from '
 import { unless, type AdminLink } from './admin-link';
 import { groupInfo, memberInfo, type GroupInfo, type MemberInfo } from './descriptions';
 import { readAllProgress, readProgress, type GroupProgress } from './group-progress';
-import { planReset, type ResetPlan } from './reset-plan';
+import { applyReset, planReset, type ResetPlan } from './reset-plan';
 import { givenInteger } from './topic-admin';
 
 /** A setting that is left out keeps its value, or takes the default. `broadcast` is fixed when the group is made. */
@@ -80,7 +81,7 @@ export class GroupAdmin {
   }
 
   async list(): Promise<GroupInfo[]> {
-    return (await this.link.catalogue()).groups.map(groupInfo);
+    return (await this.link.completeCatalogue()).groups.map(groupInfo);
   }
 
   async get(name: string): Promise<GroupInfo> {
@@ -88,7 +89,10 @@ export class GroupAdmin {
   }
 
   async members(name: string): Promise<MemberInfo[]> {
-    return (await this.link.requireGroup(name)).members.map(memberInfo);
+    const { members, membersUnknown } = await this.link.requireGroup(name);
+    if (!membersUnknown) return members.map(memberInfo);
+    const problem = `namesrv has just started or has lost Redis, so it cannot tell whether group ${quote(name)} has members.`;
+    throw new HoldMQError('UNAVAILABLE', problem, 'Try again in a few seconds.');
   }
 
   progress(name: string): Promise<GroupProgress> {
@@ -96,8 +100,8 @@ export class GroupAdmin {
   }
 
   /** The progress of every group that the user may see. */
-  allProgress(): Promise<GroupProgress[]> {
-    return readAllProgress(this.link);
+  async allProgress(): Promise<GroupProgress[]> {
+    return readAllProgress(this.link, await this.link.completeCatalogue());
   }
 
   /** Previews a reset, of one topic or of all that the group reads. It changes nothing. */
@@ -106,8 +110,8 @@ export class GroupAdmin {
   }
 
   /** Carries a plan out, also while members run. */
-  async reset({ group, targets }: Pick<ResetPlan, 'group' | 'targets'>): Promise<void> {
-    for (const target of targets) await this.link.namesrvOnce(NAMESRV_SERVICE.ResetGroup, { ...target, group });
+  reset(plan: Pick<ResetPlan, 'group' | 'targets'>): Promise<void> {
+    return applyReset(this.link, plan);
   }
 
   async #change(name: string, change: UpdateGroupRequestInput): Promise<GroupInfo> {

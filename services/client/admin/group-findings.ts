@@ -6,6 +6,7 @@ import type { MemberInfo, SubscriptionInfo, TopicInfo } from './descriptions';
 import type { Finding } from './findings';
 import type { GroupProgress, QueueProgress } from './group-progress';
 import { formatPlace } from './stored-message';
+import { count, upTo } from './wording';
 
 /** One failure is ordinary. */
 const STUCK_ATTEMPTS = 2;
@@ -14,8 +15,16 @@ const FREQUENT_REBALANCES = 10;
 /** When a dependency is down, every key is stuck for the same reason. */
 const STUCK_MESSAGES_SHOWN = 3;
 
-const count = (amount: number, noun: string): string =>
-  `${amount.toLocaleString('en')} ${noun}${amount === 1 ? '' : 's'}`;
+/** A number of messages that may lack a broker's share, or include some that the filter excludes. */
+function lagPhrase(queues: readonly QueueProgress[], isPartial: boolean): string {
+  const messages = count(
+    sum(queues, ({ lag }) => lag),
+    'message',
+  );
+  const isUpperBound = queues.some(({ lagIsUpperBound }) => lagIsUpperBound);
+  if (!isPartial) return upTo(isUpperBound) + messages;
+  return isUpperBound ? 'an unknown number of messages' : `at least ${messages}`;
+}
 
 const who = ([first, ...others]: MemberInfo[]): string =>
   `member ${quote(first?.label || (first?.id ?? ''))}${others.length > 0 ? ` and ${others.length} more` : ''}`;
@@ -26,19 +35,29 @@ interface Reading extends SubscriptionInfo {
   readonly queues: QueueProgress[];
   /** The members that want this topic. */
   readonly members: MemberInfo[];
+  readonly membersUnknown: boolean;
+  /** `queues` lacks those of a broker that gave no answer. */
+  readonly isPartial: boolean;
 }
 
-function* memberFindings({ group, topic, queues, members }: Reading, evenIfIdle: boolean): Generator<Finding> {
+function* memberFindings(reading: Reading, evenIfIdle: boolean): Generator<Finding> {
+  const { group, topic, queues, members, membersUnknown, isPartial } = reading;
   const lag = sum(queues, (queue) => queue.lag);
   if (members.length > 0 || (lag === 0 && !evenIfIdle)) return;
+  if (membersUnknown) {
+    const problem = `namesrv has just started or has lost Redis, so it cannot tell whether a member of group "${group}" reads topic "${topic}".`;
+    yield { cause: 'not-checked', problem, remedy: 'Try again in a few seconds.' };
+    return;
+  }
+  const waiting = isPartial && lag === 0 ? 'an unknown number of messages' : lagPhrase(queues, isPartial);
   yield {
     cause: 'no-members',
-    problem: `No member of group "${group}" reads topic "${topic}", where ${count(lag, 'message')} can be read.`,
+    problem: `No member of group "${group}" reads topic "${topic}", where ${waiting} can be read.`,
     remedy: `Start a consumer. If one runs, compare its group, topic and namesrv address with these, and read its log.`,
   };
 }
 
-function* filterFindings({ group, topic, filter, queues, members }: Reading): Generator<Finding> {
+function* filterFindings({ group, topic, filter, queues, members, isPartial }: Reading): Generator<Finding> {
   const wantedBy = (member: MemberInfo): SubscriptionInfo['filter'] | undefined =>
     member.subscriptions.find((subscription) => subscription.topic === topic)?.filter;
   const waiting = members.filter((member) => !sameFilter(wantedBy(member), filter));
@@ -53,7 +72,7 @@ function* filterFindings({ group, topic, filter, queues, members }: Reading): Ge
     };
   }
   const excluded = sum(queues, ({ filteredOut }) => filteredOut);
-  if (excluded > 0 && queues.every(({ matched }) => matched === 0)) {
+  if (!isPartial && excluded > 0 && queues.every(({ matched }) => matched === 0)) {
     yield {
       cause: 'filter-matches-nothing',
       problem: `The filter of group "${group}", ${describeFilter(filter)}, has excluded ${count(excluded, 'message')} of "${topic}" and matched none.`,
@@ -79,7 +98,7 @@ function* retriedInPlace({ group: { name }, queues }: GroupProgress): Generator<
     .flatMap((queue) => queue.stuck.map((message) => ({ ...message, place: formatPlace({ ...queue, ...message }) })))
     .filter(({ attempts }) => attempts >= STUCK_ATTEMPTS)
     .sort((a, b) => b.attempts - a.attempts);
-  const among = stuck.length > STUCK_MESSAGES_SHOWN ? ` It is one of ${stuck.length}.` : '';
+  const among = stuck.length > STUCK_MESSAGES_SHOWN ? ` It is one of at least ${stuck.length}.` : '';
   for (const { place, attempts, lastError } of stuck.slice(0, STUCK_MESSAGES_SHOWN)) {
     yield {
       cause: 'stuck-message',
@@ -89,7 +108,7 @@ function* retriedInPlace({ group: { name }, queues }: GroupProgress): Generator<
   }
 }
 
-function* loadFindings({ group: { name }, members, knownLag }: GroupProgress): Generator<Finding> {
+function* loadFindings({ group: { name }, members, queues, unreachable }: GroupProgress): Generator<Finding> {
   const full = members.filter(({ pausedQueues }) => pausedQueues > 0);
   if (full.length > 0) {
     const buffered = count(
@@ -99,7 +118,7 @@ function* loadFindings({ group: { name }, members, knownLag }: GroupProgress): G
     const size = formatSize(sum(full, ({ bufferedBytes }) => bufferedBytes));
     yield {
       cause: 'back-pressure',
-      problem: `The handlers of group "${name}" do not keep up: with ${buffered} (${size}) buffered, ${who(full)} stopped pulling. The lag is ${knownLag.toLocaleString('en')}.`,
+      problem: `The handlers of group "${name}" do not keep up: with ${buffered} (${size}) buffered, ${who(full)} stopped pulling. The lag is ${lagPhrase(queues, unreachable.length > 0)}.`,
       remedy: 'Raise concurrency, add members or speed the handler up. Larger buffers and pulls will not help.',
     };
   }
@@ -115,7 +134,7 @@ function* loadFindings({ group: { name }, members, knownLag }: GroupProgress): G
 }
 
 function* stateFindings(
-  { group: { name, paused, subscriptions }, deadLetters }: GroupProgress,
+  { group: { name, paused, subscriptions }, deadLetters, knownDeadLetters }: GroupProgress,
   evenIfIdle: boolean,
 ): Generator<Finding> {
   if (paused)
@@ -124,19 +143,22 @@ function* stateFindings(
     const remedy = `Start a consumer, or run: holdmq group subscribe ${name} TOPIC`;
     yield { cause: 'no-members', problem: `Group "${name}" is subscribed to no topic.`, remedy };
   }
-  if (deadLetters) {
+  if (knownDeadLetters > 0) {
+    const amount = `${deadLetters === null ? 'at least ' : ''}${count(knownDeadLetters, 'dead letter')}`;
     const remedy = `Read their errors with: holdmq dlq list ${name}. Then redrive or purge them.`;
-    yield { cause: 'dead-letters', problem: `Group "${name}" has ${count(deadLetters, 'dead letter')}.`, remedy };
+    yield { cause: 'dead-letters', problem: `Group "${name}" has ${amount}.`, remedy };
   }
 }
 
 /** A group with no members and no lag may just be scaled to zero, so that is reported only `evenIfIdle`. */
 export function groupFindings(progress: GroupProgress, topics: readonly TopicInfo[], evenIfIdle: boolean): Finding[] {
   const group = progress.group.name;
+  const { membersUnknown } = progress;
+  const isPartial = progress.unreachable.length > 0;
   const byTopic = progress.group.subscriptions.flatMap(({ topic, filter }) => {
     const queues = progress.queues.filter((queue) => queue.topic === topic);
     const members = progress.members.filter(({ subscriptions }) => subscriptions.some((own) => own.topic === topic));
-    const reading = { group, topic, filter, queues, members };
+    const reading = { group, topic, filter, queues, members, membersUnknown, isPartial };
     const spec = topics.find(({ name }) => name === topic);
     return [...memberFindings(reading, evenIfIdle), ...filterFindings(reading), ...retentionFindings(reading, spec)];
   });

@@ -1,6 +1,6 @@
-import type { BrokerRoute, QueueProgress as WireProgress } from '../../protocol/generated/wire';
+import type { DescribeClusterResponse, QueueProgress as WireProgress } from '../../protocol/generated/wire';
 import { BROKER_ADMIN_SERVICE } from '../../protocol/services';
-import { compareNames, inParallel, sum, unless, type AdminLink, type Gathered } from './admin-link';
+import { compareNames, inParallel, sum, unless, type AdminLink, type BrokerList, type Gathered } from './admin-link';
 import { groupInfo, memberInfo, type GroupInfo, type MemberInfo } from './descriptions';
 
 export interface QueueProgress {
@@ -39,9 +39,13 @@ export interface GroupProgress extends Gathered {
   readonly lagIsUpperBound: boolean;
   /** Null while a broker is unreachable. */
   readonly deadLetters: number | null;
+  /** The dead letters on the brokers that answered. */
+  readonly knownDeadLetters: number;
   readonly queues: QueueProgress[];
   readonly group: GroupInfo;
   readonly members: MemberInfo[];
+  /** `members` is empty, but namesrv has just started or has lost Redis, so some may be running. */
+  readonly membersUnknown: boolean;
 }
 
 function queueProgress(broker: string, wire: WireProgress, nowMs: number): QueueProgress {
@@ -50,14 +54,16 @@ function queueProgress(broker: string, wire: WireProgress, nowMs: number): Queue
   return { topic, broker, ...rest, owner: owner || null, oldestAgeMs };
 }
 
-const inTableOrder = (a: QueueProgress, b: QueueProgress): number =>
+type QueueName = Pick<QueueProgress, 'topic' | 'instance' | 'broker' | 'queueId'>;
+
+export const inTableOrder = (a: QueueName, b: QueueName): number =>
   compareNames(a.topic, b.topic) ||
   compareNames(a.instance, b.instance) ||
   compareNames(a.broker, b.broker) ||
   a.queueId - b.queueId;
 
-export async function readProgress(link: AdminLink, name: string, brokers?: BrokerRoute[]): Promise<GroupProgress> {
-  const { group, members } = await link.requireGroup(name);
+export async function readProgress(link: AdminLink, name: string, brokers?: BrokerList): Promise<GroupProgress> {
+  const { group, members, membersUnknown } = await link.requireGroup(name);
   const { answers, unreachable } = await link.askBrokers(
     (broker) => link.broker(broker, BROKER_ADMIN_SERVICE.GetProgress, { group: name, minVersion: group.version }),
     brokers,
@@ -69,23 +75,25 @@ export async function readProgress(link: AdminLink, name: string, brokers?: Brok
     .flatMap(({ broker, answer }) => answer.queues.map((row) => queueProgress(broker, row, nowMs)))
     .filter(({ topic }) => topics.has(topic));
   const knownLag = sum(queues, ({ lag }) => lag);
+  const knownDeadLetters = sum(answers, ({ answer }) => answer.deadLetters);
   const whole = unreachable.length === 0 && answers.length > 0;
   return {
     lag: whole ? knownLag : null,
     knownLag,
     lagIsUpperBound: queues.some(({ lagIsUpperBound }) => lagIsUpperBound),
-    deadLetters: whole ? sum(answers, ({ answer }) => answer.deadLetters) : null,
+    deadLetters: whole ? knownDeadLetters : null,
+    knownDeadLetters,
     queues: queues.sort(inTableOrder),
     group: groupInfo(group),
     members: members.map(memberInfo).sort((a, b) => compareNames(a.label + a.id, b.label + b.id)),
+    membersUnknown,
     unreachable,
   };
 }
 
 /** A group that is deleted meanwhile is left out. */
-export async function readAllProgress(link: AdminLink): Promise<GroupProgress[]> {
-  const { groups, brokers } = await link.catalogue();
-  const names = [...new Set(groups.map(({ name }) => name))];
-  const all = await inParallel(names, (name) => unless(['GROUP_NOT_FOUND'], readProgress(link, name, brokers)));
+export async function readAllProgress(link: AdminLink, catalogue: DescribeClusterResponse): Promise<GroupProgress[]> {
+  const names = [...new Set(catalogue.groups.map(({ name }) => name))];
+  const all = await inParallel(names, (name) => unless(['GROUP_NOT_FOUND'], readProgress(link, name, catalogue)));
   return all.filter((progress) => progress !== undefined);
 }

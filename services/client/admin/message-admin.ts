@@ -11,6 +11,11 @@ export interface MessageList extends Gathered {
   readonly messages: StoredMessage[];
 }
 
+export interface SearchResult extends MessageList {
+  /** More messages match than are listed: `limit` was reached, or one broker's matches in a topic passed 3 MiB. */
+  readonly truncated: boolean;
+}
+
 export interface MessageQuery {
   /** By default, all the topics that the user may read. */
   readonly topic?: string;
@@ -37,31 +42,35 @@ export class MessageAdmin {
   constructor(private readonly link: AdminLink) {}
 
   /** Searches the brokers' indexes. Newest first, each with its fate in every group. */
-  async find({ topic: only, messageId, key, limit }: MessageQuery): Promise<MessageList> {
+  async find({ topic: only, messageId, key, limit }: MessageQuery): Promise<SearchResult> {
     const maxMessages = listLimit(limit);
     if (!messageId === !key) {
       throw new HoldMQError('INVALID_ARGUMENT', 'A search needs a message id or a key.', 'Give one of the two.');
     }
-    const { brokers, topics } = await this.link.catalogue();
-    const names = only === undefined ? topics.map(({ name }) => name) : [(await this.link.requireTopic(only)).name];
-    const search = async (broker: string, topic: string): Promise<StoredMessage[]> => {
+    const catalogue = await this.link.catalogue();
+    const names =
+      only === undefined ? catalogue.topics.map(({ name }) => name) : [(await this.link.requireTopic(only)).name];
+    const search = async (broker: string, topic: string): Promise<Omit<SearchResult, 'unreachable'>> => {
       const asked = this.link.broker(broker, BROKER_ADMIN_SERVICE.FindMessages, { topic, messageId, key, maxMessages });
       const reply = await unless(only === undefined ? ['PERMISSION_DENIED', 'TOPIC_DISABLED'] : [], asked);
-      return reply?.messages.map((found) => storedMessage(topic, broker, found)) ?? [];
+      const messages = reply?.messages.map((found) => storedMessage(topic, broker, found)) ?? [];
+      return { messages, truncated: reply?.truncated ?? false };
     };
     const { answers, unreachable } = await this.link.askBrokers(
       (broker) => inParallel(names, (topic) => search(broker, topic)),
-      brokers,
+      catalogue,
     );
-    const messages = answers.flatMap(({ answer }) => answer.flat());
-    return { messages: messages.sort(newestFirst).slice(0, maxMessages), unreachable };
+    const replies = answers.flatMap(({ answer }) => answer);
+    const messages = replies.flatMap((reply) => reply.messages).sort(newestFirst);
+    const truncated = messages.length > maxMessages || replies.some((reply) => reply.truncated);
+    return { messages: messages.slice(0, maxMessages), truncated, unreachable };
   }
 
   /**
    * The message with this id, or at this place (`TOPIC/BROKER/QUEUE/OFFSET`). A send that failed over may have been
    * stored twice. Throws `MESSAGE_NOT_FOUND` only if every broker answered.
    */
-  async get(idOrPlace: string, topic?: string): Promise<MessageList> {
+  async get(idOrPlace: string, topic?: string): Promise<SearchResult> {
     const place = parsePlace(idOrPlace);
     let messageId: string | undefined = idOrPlace;
     if (place) {

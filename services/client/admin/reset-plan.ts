@@ -1,66 +1,126 @@
 import { HoldMQError, quote } from '../../protocol/errors';
-import type { QueueOffsets, StartMark } from '../../protocol/generated/wire';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
-import { BROKER_SERVICE } from '../../protocol/services';
+import type { GroupSpec, QueueOffsets, StartMark } from '../../protocol/generated/wire';
+import { BROKER_ADMIN_SERVICE, BROKER_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
 import type { StartPosition } from '../cluster/start-position';
-import { requireAll, sum, type AdminLink } from './admin-link';
-import { readProgress, type QueueProgress } from './group-progress';
+import { inParallel, requireAll, sum, type AdminLink } from './admin-link';
+import { inTableOrder, type QueueProgress } from './group-progress';
 
-export interface QueueReset extends Pick<QueueProgress, 'topic' | 'broker' | 'queueId' | 'instance'> {
+/** Only stored messages that match the group's filter count. */
+export interface ResetCounts {
+  /** Acknowledged messages that will be delivered. */
+  readonly replayed: number;
+  /** `replayed` also counts messages that the filter has not been tried on. */
+  readonly replayedIsUpperBound: boolean;
+  /** Unacknowledged messages that will not be delivered. */
+  readonly skipped: number;
+  /** `skipped` also counts messages that the filter has not been tried on. */
+  readonly skippedIsUpperBound: boolean;
+}
+
+export interface QueueReset extends ResetCounts, Pick<QueueProgress, 'topic' | 'broker' | 'queueId' | 'instance'> {
+  /** The lowest offset not yet acknowledged, before the reset and after it. */
   readonly fromOffset: number;
   readonly toOffset: number;
 }
 
-/** What a reset would do. The counts are of offsets, so they include messages that the filter excludes. */
-export interface ResetPlan {
+/** What a reset would do, were it carried out at once. */
+export interface ResetPlan extends ResetCounts {
   readonly group: string;
-  readonly replayed: number;
-  readonly skipped: number;
-  /** A reset to the latest also skips the messages that wait for a retry, which `skipped` does not count. */
+  /** A reset to the latest also skips the messages that wait for a retry. */
   readonly dropsRetries: boolean;
+  /** How many those are. `skipped` does not include them. */
+  readonly skippedRetries: number;
   readonly queues: QueueReset[];
   /** The new offsets. They are fixed here, so that messages sent after the preview are never skipped. */
   readonly targets: { readonly topic: string; readonly start: StartMark[] }[];
 }
 
-const NO_RESET = 'A reset needs every broker, so nothing was changed.';
+/** One broker's part of a plan, on one topic. */
+interface PlanPart {
+  readonly topic: string;
+  readonly mark: StartMark;
+  readonly queues: QueueReset[];
+  readonly skippedRetries: number;
+}
 
 function offsetFor(position: StartPosition, { minOffset, maxOffset, offsetAt }: QueueOffsets): number {
   if (position === 'earliest') return minOffset;
   return position === 'latest' ? maxOffset : offsetAt;
 }
 
-async function marksFor(link: AdminLink, topic: string, position: StartPosition): Promise<StartMark[]> {
-  const request = { topic, atMs: typeof position === 'string' ? undefined : Math.max(0, position.getTime()) };
-  const read = await link.askBrokers((broker) => link.broker(broker, BROKER_SERVICE.GetOffsets, request));
-  // A broker without a mark would go back to its oldest message, whatever was asked for.
-  requireAll(read, NO_RESET);
-  return read.answers.map(({ broker, answer: { runId, queues } }) => {
-    const offsets = queues.map((queue) => offsetFor(position, queue));
-    return { broker, runId, offsets, dropsRetries: position === 'latest' };
-  });
+function refuseFuture(to: StartPosition, nowMs: number): void {
+  if (typeof to === 'string' || to.getTime() <= nowMs) return;
+  throw new HoldMQError(
+    'INVALID_ARGUMENT',
+    `The time ${to.toISOString()} is in the future: it is now ${new Date(nowMs).toISOString()}.`,
+    'Check its date and time zone. To skip all that is stored, reset to latest.',
+  );
 }
 
-export async function planReset(link: AdminLink, group: string, to: StartPosition, only?: string): Promise<ResetPlan> {
-  const progress = await readProgress(link, group);
-  requireAll(progress, NO_RESET);
-  const topics = progress.group.subscriptions.map(({ topic }) => topic).filter((topic) => topic === (only ?? topic));
-  if (topics.length === 0) {
-    const problem = `Group ${quote(group)} does not read ${only === undefined ? 'any topic' : quote(only)}.`;
-    throw new HoldMQError('CONFLICT', problem, `See: holdmq group describe ${group}`);
-  }
-  const targets = await Promise.all(topics.map(async (topic) => ({ topic, start: await marksFor(link, topic, to) })));
-  const queues = progress.queues.flatMap(({ topic, broker, queueId, instance, consumerOffset }) => {
-    const mark = targets.find((target) => target.topic === topic)?.start.find((start) => start.broker === broker);
-    if (!mark || queueId === RETRY_QUEUE_ID) return [];
-    return [{ topic, broker, queueId, instance, fromOffset: consumerOffset, toOffset: mark.offsets[queueId] ?? 0 }];
-  });
+async function planPart(
+  link: AdminLink,
+  broker: string,
+  group: GroupSpec,
+  topic: string,
+  to: StartPosition,
+): Promise<PlanPart> {
+  const atMs = typeof to === 'string' ? undefined : Math.max(0, to.getTime());
+  const { runId, queues } = await link.broker(broker, BROKER_SERVICE.GetOffsets, { topic, atMs });
+  const offsets = queues.map((queue) => offsetFor(to, queue));
+  const skipsBacklog = to === 'latest';
+  const request = { group: group.name, minVersion: group.version, topic, offsets, skipsBacklog };
+  const preview = await link.broker(broker, BROKER_ADMIN_SERVICE.PreviewReset, request);
   return {
-    group,
-    replayed: sum(queues, ({ fromOffset, toOffset }) => Math.max(0, fromOffset - toOffset)),
-    skipped: sum(queues, ({ fromOffset, toOffset }) => Math.max(0, toOffset - fromOffset)),
-    dropsRetries: to === 'latest',
-    queues,
-    targets,
+    topic,
+    mark: { broker, runId, offsets, dropsRetries: skipsBacklog },
+    queues: preview.queues.map((queue) => ({ topic, broker, ...queue })),
+    skippedRetries: preview.skippedRetries,
   };
+}
+
+export async function planReset(link: AdminLink, name: string, to: StartPosition, only?: string): Promise<ResetPlan> {
+  refuseFuture(to, link.clock.nowMs());
+  const { group } = await link.requireGroup(name);
+  const topics = group.subscriptions.map(({ topic }) => topic).filter((topic) => topic === (only ?? topic));
+  if (topics.length === 0) {
+    const problem = `Group ${quote(name)} does not read ${only === undefined ? 'any topic' : quote(only)}.`;
+    throw new HoldMQError('CONFLICT', problem, `See: holdmq group describe ${name}`);
+  }
+  const asked = await link.askBrokers((broker) =>
+    inParallel(topics, (topic) => planPart(link, broker, group, topic, to)),
+  );
+  // A broker without a mark would go back to its oldest message, whatever was asked for.
+  requireAll(asked, 'A reset needs every broker, so nothing was changed.');
+  const parts = asked.answers.flatMap(({ answer }) => answer);
+  const queues = parts.flatMap((part) => part.queues).sort(inTableOrder);
+  const marksOn = (topic: string): StartMark[] => parts.filter((part) => part.topic === topic).map(({ mark }) => mark);
+  return {
+    group: name,
+    replayed: sum(queues, ({ replayed }) => replayed),
+    replayedIsUpperBound: queues.some(({ replayedIsUpperBound }) => replayedIsUpperBound),
+    skipped: sum(queues, ({ skipped }) => skipped),
+    skippedIsUpperBound: queues.some(({ skippedIsUpperBound }) => skippedIsUpperBound),
+    dropsRetries: to === 'latest',
+    skippedRetries: sum(parts, ({ skippedRetries }) => skippedRetries),
+    queues,
+    targets: topics.map((topic) => ({ topic, start: marksOn(topic) })),
+  };
+}
+
+/** Topics are reset one by one, so a failure says which already were. */
+export async function applyReset(
+  link: AdminLink,
+  { group, targets }: Pick<ResetPlan, 'group' | 'targets'>,
+): Promise<void> {
+  const done: string[] = [];
+  for (const target of targets) {
+    try {
+      await link.namesrvOnce(NAMESRV_SERVICE.ResetGroup, { ...target, group });
+    } catch (error) {
+      if (!(error instanceof HoldMQError) || done.length === 0) throw error;
+      const problem = `${error.problem} The reset stopped at ${quote(target.topic)}, after ${done.join(', ')} had been reset.`;
+      throw new HoldMQError(error.code, problem, error.remedy, { cause: error });
+    }
+    done.push(quote(target.topic));
+  }
 }

@@ -65,7 +65,7 @@ export class TopicAdmin {
   }
 
   async list(): Promise<TopicInfo[]> {
-    return (await this.link.catalogue()).topics.map(topicInfo);
+    return (await this.link.completeCatalogue()).topics.map(topicInfo);
   }
 
   async get(name: string): Promise<TopicInfo> {
@@ -73,10 +73,11 @@ export class TopicAdmin {
   }
 
   async describe(name: string): Promise<TopicDescription> {
-    const [spec, { brokers, groups }] = await Promise.all([this.link.requireTopic(name), this.link.catalogue()]);
+    const [spec, catalogue] = await Promise.all([this.link.requireTopic(name), this.link.catalogue()]);
+    const { brokers, groups } = catalogue;
     const { answers, unreachable } = await this.link.askBrokers(
       (broker) => this.link.broker(broker, BROKER_SERVICE.GetOffsets, { topic: name }),
-      brokers,
+      catalogue,
     );
     const keyed = new Set(spec.orderSlots.map(({ broker, queueId }) => `${broker}/${queueId}`));
     return {

@@ -1,7 +1,7 @@
 import { HoldMQError, quote } from '../../protocol/errors';
 import { formatHandle, isHandle, parseHandle } from '../producer/handle';
 import { BROKER_ADMIN_SERVICE, BROKER_SERVICE } from '../../protocol/services';
-import { requireAll, sum, unless, type AdminLink, type Gathered } from './admin-link';
+import { requireAll, sum, unless, wholeTotal, type AdminLink, type Gathered } from './admin-link';
 
 export interface OpenTransaction {
   readonly topic: string;
@@ -17,8 +17,10 @@ export interface OpenTransaction {
 export interface TransactionList extends Gathered {
   /** Oldest first, up to 1,000 from each broker. */
   readonly transactions: OpenTransaction[];
+  /** Null while a broker is unreachable. */
+  readonly total: number | null;
   /** How many the brokers that answered hold. */
-  readonly total: number;
+  readonly knownTotal: number;
 }
 
 /** Prepared messages that no producer has decided on. */
@@ -38,7 +40,8 @@ export class TransactionAdmin {
       })),
     );
     transactions.sort((a, b) => a.preparedAtMs - b.preparedAtMs);
-    return { transactions, total: sum(answers, ({ answer }) => answer.total), unreachable };
+    const knownTotal = sum(answers, ({ answer }) => answer.total);
+    return { transactions, total: wholeTotal({ unreachable }, knownTotal), knownTotal, unreachable };
   }
 
   /** An id is refused with `CONFLICT` while several open transactions have it. */

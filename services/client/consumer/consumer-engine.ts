@@ -56,7 +56,7 @@ export class ConsumerEngine {
   #membership: Membership | undefined;
   #membershipError: HoldMQError | undefined;
   #announced = '';
-  #rebalancedAtMs: number[] = [];
+  #rebalances: { readonly topic: string; readonly atMs: number }[] = [];
   #heartbeat: Timer | undefined;
   #reconcileScheduled = false;
   #closing: Promise<void> | undefined;
@@ -196,7 +196,7 @@ export class ConsumerEngine {
     for (const topic of topics) {
       if (!topic.reconcile(view)) continue;
       topic.metrics.counts.rebalances++;
-      this.#rebalancedAtMs.push(this.#clock.monotonicMs());
+      this.#rebalances.push({ topic: topic.topic, atMs: this.#clock.monotonicMs() });
     }
     const wishes = this.#wishes().map(({ topic }) => topic);
     if (this.#announced !== wishes.join()) this.#membership?.speak();
@@ -253,12 +253,15 @@ export class ConsumerEngine {
     }
     const { group, instanceName = `${hostname()}:${process.pid}` } = this.settings;
     const member = { id: this.memberId, label: instanceName, subscriptions: this.#wishes() };
-    return { group, member, load: { ...load, recentRebalances: this.#rebalancedAtMs.length } };
+    // One join or leave changes the share of every topic, so the topics' counts are not added up.
+    const rebalances = new Map<string, number>();
+    for (const { topic } of this.#rebalances) rebalances.set(topic, 1 + (rebalances.get(topic) ?? 0));
+    return { group, member, load: { ...load, recentRebalances: Math.max(0, ...rebalances.values()) } };
   }
 
   #beat(): void {
     const sinceMs = this.#clock.monotonicMs() - RECENT_MS;
-    this.#rebalancedAtMs = this.#rebalancedAtMs.filter((atMs) => atMs > sinceMs);
+    this.#rebalances = this.#rebalances.filter(({ atMs }) => atMs > sinceMs);
     this.#membership?.speak();
     const topics = [...this.#topics.values()];
     for (const topic of topics) topic.metrics.report(topic.load);

@@ -4,7 +4,7 @@ import { formatSize } from '../../runtime/units';
 /** Null is a figure that a broker has not given. */
 export const number = (value: number | null): string => (value === null ? 'unknown' : value.toLocaleString('en'));
 
-export const count = (amount: number, noun: string): string => `${number(amount)} ${noun}${amount === 1 ? '' : 's'}`;
+export { count } from '../../client/admin/wording';
 
 export const rate = (perSecond: number | null): string =>
   perSecond === null ? '–' : perSecond.toLocaleString('en', { maximumFractionDigits: perSecond < 10 ? 1 : 0 });

@@ -25,13 +25,15 @@ export interface Live extends Overview {
   readonly sampled: Overview;
 }
 
-/** Counters start again with a broker, and lack the share of one that does not answer. */
+/** Counters start again with a broker, and are unknown while one does not answer. */
 const countersOf = ({ brokers }: Overview): string => brokers.map(({ report }) => report?.startedAtMs).join();
 
 function ratesBetween(before: Overview, after: Overview, elapsedMs: number): Sample['rates'] {
   if (elapsedMs > LONGEST_STEP_MS || countersOf(before) !== countersOf(after)) return undefined;
+  if (after.provisional || after.topics.some(({ messagesIn }) => messagesIn === null)) return undefined;
   const earlier = new Map(before.topics.map((topic) => [topic.id, topic]));
-  const perSecond = (now: number, then = 0): number => (Math.max(0, now - then) * 1000) / elapsedMs;
+  const perSecond = (now: number | null, then?: number | null): number =>
+    (Math.max(0, (now ?? 0) - (then ?? 0)) * 1000) / elapsedMs;
   return new Map(
     after.topics.map(({ id, name, messagesIn, messagesOut }) => [
       name,

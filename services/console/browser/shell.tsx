@@ -32,7 +32,7 @@ export function Shell({ user }: { readonly user: string | null }): VNode {
     (seen.current = advance(seen.current, await call('overview', {}), Date.now()));
   const { data: live, error } = useQuery('overview', poll, LIVE_PERIOD_MS);
   const current = PAGES.find(({ name }) => name === page) ?? PAGES[0];
-  const deadLetters = total(live?.groups.map((group) => group.deadLetters) ?? []) ?? 0;
+  const deadLetters = total(live?.groups.map((group) => group.deadLetters) ?? []);
   return (
     <div class="shell">
       <aside class="sidebar">
@@ -43,7 +43,7 @@ export function Shell({ user }: { readonly user: string | null }): VNode {
           {PAGES.map(({ name, title }) => (
             <a href={linkTo(name)} aria-current={name === current.name ? 'page' : undefined}>
               <Icon name={name} /> {title}
-              {name === 'dead-letters' && deadLetters > 0 && <span class="pill bad">{number(deadLetters)}</span>}
+              {name === 'dead-letters' && deadLetters !== 0 && <span class="pill bad">{number(deadLetters)}</span>}
             </a>
           ))}
         </nav>
@@ -62,6 +62,11 @@ export function Shell({ user }: { readonly user: string | null }): VNode {
       <main class={error && 'stale'}>
         <Failure error={error} />
         <Gaps unreachable={live?.unreachable} />
+        {live?.provisional && (
+          <p class="notice warn">
+            <strong>namesrv has not heard from every broker.</strong> Topics and groups may be missing here.
+          </p>
+        )}
         {live && <current.Page live={live} params={params} />}
       </main>
     </div>

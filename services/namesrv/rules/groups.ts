@@ -168,10 +168,13 @@ export function dropSubscriptionsTo(state: State, topicIds: ReadonlySet<string>)
   }
 }
 
+/** Members may be on a replica that is out of sight, or not yet back in an emptied registry. */
+export const mayLackMembers = ({ offline, inGrace, marks }: State): boolean =>
+  offline || (inGrace && Boolean(marks.get(MARK.groupsRecovered)));
+
 /** Where no member relies on the filter in force any more, the filter of the member that has waited longest takes over. */
 export function takeOverFilters(state: State): void {
-  // The members with the old filter may be on a replica that is out of sight, or not yet back in an emptied registry.
-  if (state.offline || (state.inGrace && state.marks.get(MARK.groupsRecovered))) return;
+  if (mayLackMembers(state)) return;
   for (const [name, members] of membersByGroup(state)) {
     const [group, rival] = state.groups.get(name)?.filter(({ deleted }) => !deleted) ?? [];
     if (!group || rival) continue;

@@ -1,5 +1,6 @@
-import { DeadLetter } from '../../../services';
+import { DeadLetter, PushConsumer } from '../../../services';
 import { hang, startOperated, type Operated } from '../../support/admin/operator';
+import { testEnvironment } from '../../support/environment';
 import { eventually } from '../../support/eventually';
 
 let mq: Operated;
@@ -118,6 +119,42 @@ describe('in a group', () => {
       await flapping.close();
     }
     await finding('frequent-rebalances', { group });
+  });
+
+  test('one start of a consumer of many topics is not frequent rebalancing', async () => {
+    const topics = await Promise.all(Array.from({ length: 12 }, () => mq.cluster.createTopic({ queues: 1 })));
+    const consumer = new PushConsumer({
+      namesrv: mq.cluster.namesrv,
+      group: 'wide',
+      logger: testEnvironment().logger,
+      drainTimeoutMs: 0,
+    });
+    for (const topic of topics) consumer.subscribe(topic);
+    await Promise.all(topics.map((topic) => mq.send(topic, 1)));
+    await consumer.start(hang);
+    try {
+      await eventually(async () => expect(await mq.admin.groups.members('wide')).toMatchObject([{ running: 12 }]));
+      expect(await mq.admin.diagnose({ group: 'wide' })).toEqual([]);
+    } finally {
+      await consumer.close();
+    }
+  });
+
+  test('an overdue transaction, with no checker or one that does not decide', async () => {
+    const { topic } = await mq.topic();
+    const options = { topic, stuckAfterMs: 0 };
+    await mq.producer.prepare({ topic, body: 'not due yet' }, { checkAfterMs: 3_600_000 });
+    const { messageId } = await mq.producer.prepare({ topic, body: 'forgotten' }, { checkAfterMs: 1 });
+    expect((await finding('open-transactions', options)).problem).toMatch(
+      /has 1 undecided transaction,.*No producer is checking/,
+    );
+    await healthy({ topic, stuckAfterMs: 3_600_000 });
+    mq.producer.checkTransactions(topic, () => 'unknown');
+    await eventually(async () =>
+      expect((await finding('open-transactions', options)).problem).toContain('has not decided'),
+    );
+    await mq.admin.transactions.rollback(topic, messageId);
+    await healthy(options);
   });
 
   test('an idle group that holds expired data, until it is deleted', async () => {

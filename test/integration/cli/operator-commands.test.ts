@@ -145,7 +145,9 @@ describe('group', () => {
         expect((await mq.admin.messages.get(messageId, topic)).messages[0].groups).toMatchObject([{ state }]),
       );
     await stateIs('retrying');
-    expect(await refusal('group', 'reset', group, '--to', 'latest')).toMatch(/skip 0, .* wait for a retry/);
+    expect(await refusal('group', 'reset', group, '--to', 'latest')).toMatch(
+      /skip 0, along with 1 message waiting for a retry/,
+    );
     await mq.holdmq('group', 'reset', group, '--to', 'latest', '--force');
     await stateIs('skipped');
   });

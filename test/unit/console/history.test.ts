@@ -2,7 +2,7 @@ import { advance, rateOf } from '../../../services/console/browser/history';
 
 const overview = (messagesIn, { startedAtMs = 1, reachable = true, lag = 5 } = {}) => ({
   brokers: [{ report: { startedAtMs: 1 } }, { report: reachable ? { startedAtMs } : null }],
-  topics: [{ id: 'id', name: 'orders', messagesIn, messagesOut: 0 }],
+  topics: [{ id: 'id', name: 'orders', messagesIn: reachable ? messagesIn : null, messagesOut: 0 }],
   groups: [{ name: 'billing', lag: reachable ? lag : null }],
 });
 
@@ -21,6 +21,11 @@ test('a broker that goes or restarts leaves a gap in the charts, not a spike or 
   );
   expect(history.map((sample) => rateOf(sample, 'in'))).toEqual([null, 100, null, null, null, 50]);
   expect(history.map(({ lags }) => lags.get('billing'))).toEqual([5, 5, null, 5, 5, 5]);
+});
+
+test('while a broker stays away, the rate is unknown', () => {
+  const history = historyOf([0, overview(600, { reachable: false })], [2000, overview(700, { reachable: false })]);
+  expect(history.map((sample) => rateOf(sample, 'in'))).toEqual([null, null]);
 });
 
 test('a refresh right after another adds no sample, and its messages count towards the next', () => {

@@ -1,6 +1,7 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { MessageJson } from '../../../client/admin/stored-message';
+import { onThoseThatAnswered } from '../../../client/admin/wording';
 import { deadLetterTopic } from '../../../protocol/names';
 import { call } from '../api';
 import { count, number, shortId, time } from '../format';
@@ -70,15 +71,24 @@ function Letters({ group }: { readonly group: string }): VNode {
     </>
   );
   const { result } = resolve;
-  const total = `${count(data.total, 'dead letter')}${data.unreachable.length > 0 ? ' on the brokers that answered' : ''}`;
-  const note = `${total}${data.total > LISTED ? `; these are the oldest ${LISTED}` : ''}`;
+  const total = `${count(data.knownTotal, 'dead letter')}${onThoseThatAnswered(data)}`;
+  const note = `${total}${data.knownTotal > LISTED ? `; these are the oldest ${LISTED}` : ''}`;
   return (
     <>
       <Failure error={error ?? resolve.error} />
       <Gaps unreachable={result?.unreachable} />
-      {result && <Success>{`${RESOLUTIONS[result.how].done} ${count(result.resolved, 'dead letter')}.`}</Success>}
-      <Card title={group} note={note} actions={data.total > 0 && actions()}>
-        <Table rows={data.messages} columns={columns(group, actions)} whenEmpty="No dead letters." />
+      {result?.unresolved.map((reason) => (
+        <Failure error={reason} />
+      ))}
+      {result && (result.resolved > 0 || result.unresolved.length === 0) && (
+        <Success>{`${RESOLUTIONS[result.how].done} ${count(result.resolved, 'dead letter')}.`}</Success>
+      )}
+      <Card title={group} note={note} actions={data.knownTotal > 0 && actions()}>
+        <Table
+          rows={data.messages}
+          columns={columns(group, actions)}
+          whenEmpty={`No dead letters${onThoseThatAnswered(data)}.`}
+        />
       </Card>
       {asked && (
         <Dialog title={`${RESOLUTIONS[asked.how].verb} dead letters`} onClose={() => setAsked(undefined)}>

@@ -49,15 +49,16 @@ const queueColumns = (members: MemberInfo[]): Column<QueueProgress>[] => [
 
 function GroupDetails({ live, progress }: { readonly live: Live; readonly progress: GroupProgress }): VNode {
   const { group, members, queues, deadLetters, lag } = progress;
+  const isWhole = lag !== null;
   const oldestMs = queues.reduce((oldest, { oldestAgeMs }) => Math.max(oldest, oldestAgeMs ?? 0), 0);
   return (
     <>
       <div class="stats">
         <Stat label="Lag" value={lagText(progress)} alarming={lag === null} />
-        <Stat label="In flight" value={number(total(queues.map(({ inFlight }) => inFlight)))} />
-        <Stat label="Oldest unacknowledged" value={age(oldestMs || null)} />
+        <Stat label="In flight" value={number(isWhole ? total(queues.map(({ inFlight }) => inFlight)) : null)} />
+        <Stat label="Oldest unacknowledged" value={isWhole ? age(oldestMs || null) : 'unknown'} />
         <Stat label="Dead letters" value={number(deadLetters)} alarming={deadLetters !== 0} />
-        <Stat label="Members" value={number(members.length)} />
+        <Stat label="Members" value={number(progress.membersUnknown ? null : members.length)} />
       </div>
       <Findings group={group.name} />
       <div class="columns">
@@ -67,13 +68,17 @@ function GroupDetails({ live, progress }: { readonly live: Live; readonly progre
         </Card>
       </div>
       <Card title="Members">
-        <Table rows={members} columns={memberColumns(members)} whenEmpty="No consumer is connected." />
+        <Table
+          rows={members}
+          columns={memberColumns(members)}
+          whenEmpty={progress.membersUnknown ? 'namesrv cannot tell yet.' : 'No consumer is connected.'}
+        />
       </Card>
       <Card title="Queues">
         <Table
           rows={queues.filter((queue) => queue.queueId !== RETRY_QUEUE_ID || queue.lag > 0)}
           columns={queueColumns(members)}
-          whenEmpty="It has no queues."
+          whenEmpty={isWhole ? 'It has no queues.' : 'No broker answered.'}
         />
       </Card>
     </>
@@ -88,8 +93,9 @@ function GroupPage({ live, name }: { readonly live: Live; readonly name: string 
   const { group, members } = data;
   const note = (
     <>
-      <GroupState paused={group.paused} members={members.length} /> · {group.broadcast ? 'broadcasts' : 'reads'}{' '}
-      {reading(group.subscriptions)}, with up to {count(group.maxAttempts, 'attempt')}
+      <GroupState paused={group.paused} members={data.membersUnknown ? null : members.length} /> ·{' '}
+      {group.broadcast ? 'broadcasts' : 'reads'} {reading(group.subscriptions)}, with up to{' '}
+      {count(group.maxAttempts, 'attempt')}
     </>
   );
   const actions = (

@@ -1,5 +1,6 @@
 import type { VNode } from 'preact';
 import type { MessageJson } from '../../../client/admin/stored-message';
+import { onThoseThatAnswered } from '../../../client/admin/wording';
 import type { ShownMessages } from '../../operations';
 import { call } from '../api';
 import { bodyLine, count, shortId, time } from '../format';
@@ -82,8 +83,17 @@ export function MessagesPage({ live, params }: PageProps): VNode {
       <Gaps unreachable={live.unreachable.length === 0 ? data?.unreachable : []} />
       {!search.term && !search.topic && <p class="card empty">Choose a topic to browse, or search all by key or id.</p>}
       {data && (
-        <Card title={title} note={count(data.messages.length, 'message')}>
-          <Table rows={data.messages} columns={columns(search)} whenEmpty="No message was found." />
+        <Card
+          title={title}
+          note={
+            count(data.messages.length, 'message') + (data.truncated ? '; more match, but the search stopped here' : '')
+          }
+        >
+          <Table
+            rows={data.messages}
+            columns={columns(search)}
+            whenEmpty={`No message was found${onThoseThatAnswered(data)}.`}
+          />
         </Card>
       )}
       {id && openTopic && <MessageDrawer topic={openTopic} messageId={id} onClose={() => goTo('messages', search)} />}

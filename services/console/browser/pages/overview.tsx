@@ -9,7 +9,8 @@ import { Findings } from '../parts/notices';
 import { Card, PageHeader, Stat, type PageProps } from '../parts/page';
 import { Table, type Column } from '../parts/table';
 
-function health({ state, up, writable, report }: BrokerStatus): VNode {
+function healthCell({ state, up, writable, report, health }: BrokerStatus): VNode {
+  if (health === 'unknown') return <span class="status warn">Unknown</span>;
   if (!report) return <span class="status bad">{up ? 'Unreachable' : 'Down'}</span>;
   if (state !== 'active') return <span class="status warn capital">{state}</span>;
   return writable ? <span class="status good">Healthy</span> : <span class="status warn">Refusing sends</span>;
@@ -25,7 +26,7 @@ const disk = ({ report }: BrokerStatus): VNode | null =>
 
 const BROKER_COLUMNS: Column<BrokerStatus>[] = [
   { title: 'Broker', cell: ({ name }) => <strong>{name}</strong> },
-  { title: 'State', cell: health },
+  { title: 'State', cell: healthCell },
   { title: 'Address', kind: 'text mono', cell: ({ address }) => address },
   { title: 'Disk', cell: disk },
   { title: 'Log', kind: 'amount', cell: ({ report }) => report && formatSize(report.logBytes) },
@@ -42,9 +43,9 @@ export function OverviewPage({ live }: PageProps): VNode {
   const { groups, topics, history } = live;
   const brokers = live.brokers.filter(({ state }) => state !== 'retired');
   const up = brokers.filter(({ report }) => report).length;
-  const lag = total(groups.map((group) => group.lag));
+  const lag = live.provisional ? null : total(groups.map((group) => group.lag));
   const lagIsUpperBound = groups.some((group) => group.lagIsUpperBound);
-  const deadLetters = total(groups.map((group) => group.deadLetters));
+  const deadLetters = live.provisional ? null : total(groups.map((group) => group.deadLetters));
   return (
     <>
       <PageHeader title="Overview" note={`${count(topics.length, 'topic')} and ${count(groups.length, 'group')}`} />
@@ -55,7 +56,7 @@ export function OverviewPage({ live }: PageProps): VNode {
         <Stat label="Dead letters" value={number(deadLetters)} alarming={deadLetters !== 0} />
         <Stat
           label="Brokers up"
-          value={number(up)}
+          value={number(live.provisional ? null : up)}
           unit={`of ${brokers.length}`}
           alarming={up < Math.max(1, brokers.length)}
         />

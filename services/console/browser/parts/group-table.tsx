@@ -6,6 +6,7 @@ import { Table } from './table';
 
 export function GroupState({ paused, members }: Pick<GroupSummary, 'paused' | 'members'>): VNode {
   if (paused) return <span class="status warn">Paused</span>;
+  if (members === null) return <span class="status warn">Unknown</span>;
   return members > 0 ? <span class="status good">Consuming</span> : <span class="status">No members</span>;
 }
 
@@ -30,7 +31,7 @@ export const GroupTable = ({ groups }: { readonly groups: readonly GroupSummary[
         kind: 'text',
         cell: ({ subscriptions }) => subscriptions.map(({ topic }) => topic).join(', '),
       },
-      { title: 'Members', kind: 'amount', cell: ({ members }) => members },
+      { title: 'Members', kind: 'amount', cell: ({ members }) => number(members) },
       { title: 'Lag', kind: 'amount', cell: lagText },
       { title: 'Dead letters', kind: 'amount', cell: deadLetters },
     ]}

@@ -46,7 +46,7 @@ function Fate({ delivery, messageId }: { readonly delivery: Delivery; readonly m
         )}
       </div>
       {lastError && <pre class="error">{lastError}</pre>}
-      <Failure error={redrive.error} />
+      <Failure error={redrive.error ?? redrive.result?.unresolved[0] ?? redrive.result?.unreachable[0]} />
     </li>
   );
 }
@@ -109,7 +109,8 @@ export function MessageDrawer({ topic, messageId, onClose }: DrawerProps): VNode
     <Dialog title="Message" drawer onClose={onClose}>
       <Failure error={error} />
       <Gaps unreachable={data?.unreachable} />
-      {data?.messages.length === 0 && <p class="empty">It is no longer there.</p>}
+      {data?.truncated && <p class="notice warn">More messages have this id than are shown.</p>}
+      {data?.messages.length === 0 && data.unreachable.length === 0 && <p class="empty">It is no longer there.</p>}
       {data?.messages.map((message) => (
         <Details message={message} />
       ))}

@@ -2,8 +2,9 @@ import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { GroupInfo } from '../../../client/admin/descriptions';
 import type { ResetPlan } from '../../../client/admin/reset-plan';
+import { resetOutcome } from '../../../client/admin/wording';
 import { call } from '../api';
-import { count, number } from '../format';
+import { number } from '../format';
 import { useAction } from '../requests';
 import { Dialog } from './dialog';
 import { Choice, Field, Form } from './form';
@@ -18,7 +19,7 @@ function Preview({ plan, onDone }: { readonly plan: ResetPlan; readonly onDone: 
     <>
       <div class="card preview">
         <Table
-          rows={plan.queues.filter(({ fromOffset, toOffset }) => fromOffset !== toOffset)}
+          rows={plan.queues.filter(({ fromOffset, toOffset, replayed }) => fromOffset !== toOffset || replayed > 0)}
           whenEmpty="Every queue is already there."
           columns={[
             { title: 'Topic', cell: ({ topic }) => topic },
@@ -28,10 +29,7 @@ function Preview({ plan, onDone }: { readonly plan: ResetPlan; readonly onDone: 
           ]}
         />
       </div>
-      <p class="notice warn">
-        The group will get {count(plan.replayed, 'message')} again, and skip {number(plan.skipped)}
-        {plan.dropsRetries && ', along with all that wait for a retry'}.
-      </p>
+      <p class="notice warn">The group will {resetOutcome(plan)}.</p>
       <Failure error={reset.error} />
       <div class="actions">
         <button class="danger" disabled={reset.busy} onClick={() => reset.start()}>

@@ -1,0 +1,21 @@
+import type { Gathered } from './admin-link';
+import type { ResetPlan } from './reset-plan';
+
+// Phrases that findings, the command line and the console's pages share. Browsers load this file, so it imports no code.
+
+export const count = (amount: number, noun: string): string =>
+  `${amount.toLocaleString('en')} ${noun}${amount === 1 ? '' : 's'}`;
+
+export const upTo = (isUpperBound: boolean): string => (isUpperBound ? 'up to ' : '');
+
+export const onThoseThatAnswered = ({ unreachable }: Gathered): string =>
+  unreachable.length > 0 ? ' on the brokers that answered' : '';
+
+/** Goes on from "The group will". */
+export function resetOutcome(plan: ResetPlan): string {
+  const replayed = upTo(plan.replayedIsUpperBound) + count(plan.replayed, 'message');
+  const skipped = upTo(plan.skippedIsUpperBound) + plan.skipped.toLocaleString('en');
+  const retries =
+    plan.skippedRetries > 0 ? `, along with ${count(plan.skippedRetries, 'message')} waiting for a retry` : '';
+  return `get ${replayed} again, and skip ${skipped}${retries}`;
+}

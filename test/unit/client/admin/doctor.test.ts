@@ -1,0 +1,37 @@
+import { AdminLink } from '../../../../services/client/admin/admin-link';
+import { diagnose } from '../../../../services/client/admin/doctor';
+import { HoldMQError } from '../../../../services/protocol/errors';
+import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../../../services/protocol/services';
+import { testEnvironment } from '../../../support/environment';
+import { groupSpec, subscription, topicSpec } from '../../../support/store/contents';
+
+const groups = ['billing', 'mailer', 'audit'].map((name) => groupSpec(name, [subscription('orders')]));
+
+/** A cluster whose one broker describes itself at once, but is too busy to give the progress of some groups. */
+function linkWithSlowGroups(slow: string[]) {
+  const brokers = [{ name: 'broker-0', address: 'a:1', state: 'BROKER_STATE_ACTIVE', up: true, writable: true }];
+  const askNamesrv = async (method, { group }) =>
+    method === NAMESRV_SERVICE.DescribeCluster
+      ? { brokers, topics: [topicSpec('orders')], groups: [...groups], problems: [] }
+      : { group: groups.find(({ name }) => name === group), members: [] };
+  const askBroker = async (method, { group }) => {
+    if (method === BROKER_ADMIN_SERVICE.DescribeBroker) {
+      return { topics: [], problems: [], diskFreeBytes: 9, diskTotalBytes: 10, logBytes: 1 };
+    }
+    if (slow.includes(group)) throw new HoldMQError('TIMEOUT', 'No answer.', '');
+    return { queues: [], deadLetters: 0 };
+  };
+  const cluster = {
+    environment: testEnvironment(),
+    namesrv: { callUntil: askNamesrv },
+    brokers: { learn: () => {}, channel: () => ({ call: askBroker }) },
+  };
+  return new AdminLink(cluster, 1000);
+}
+
+test('look-ups that time out are a finding, one for each broker', async () => {
+  expect(await diagnose(linkWithSlowGroups([]), {})).toEqual([]);
+  expect(await diagnose(linkWithSlowGroups(['billing', 'audit']), {})).toMatchObject([
+    { cause: 'not-checked', problem: expect.stringMatching(/^2 groups could not be checked on broker "broker-0"/) },
+  ]);
+});
