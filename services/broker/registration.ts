@@ -32,9 +32,6 @@ export class Registration {
   #link: Link | undefined;
   /** The frame that the disk had no room for. namesrv sends no other until it is stored. */
   #unstored: RegisterBrokerResponse | undefined;
-  #introducedAtMs = 0;
-  /** How far namesrv's clock is ahead of this broker's, at most. */
-  #namesrvAheadMs = 0;
   #caughtUp = false;
   #everCaughtUp = false;
   #failure: HoldMQError | undefined;
@@ -53,7 +50,7 @@ export class Registration {
       NAMESRV_SERVICE.RegisterBroker,
       {
         onOpen: (link) => void this.#introduce(link).catch(options.onFatal),
-        onFrame: (frame) => this.#onFrame(frame),
+        onFrame: (frame) => void this.#adopt(frame).catch(options.onFatal),
         onClose: (error) => this.#onClose(error),
       },
       context,
@@ -98,28 +95,21 @@ export class Registration {
   }
 
   #send(stored: Omit<RegisterBrokerRequestInput, 'status'> = {}): void {
-    const { name, store } = this.context;
+    const { clock, name, store } = this.context;
     const { id: storeId, runId, runNumber, startPosition, syncedPosition: logPosition } = store;
     const writable = !this.#leaving && !store.full;
     const { address } = this.options;
     const status = { name, address, storeId, runId, runNumber, startPosition, logPosition, writable };
-    this.#link?.send({ status, ...stored });
+    this.#link?.send({ status, nowMs: clock.nowMs(), ...stored });
   }
 
   async #introduce(link: Link): Promise<void> {
-    const { clock, store } = this.context;
+    const { store } = this.context;
     const specs = store.specs.all();
     await store.synced();
     if (link !== this.#stream.current) return;
     this.#link = link;
-    this.#introducedAtMs = clock.nowMs();
     this.#send({ specs });
-  }
-
-  #onFrame(frame: RegisterBrokerResponse): void {
-    // Only the first frame answers one of this broker's, so only it is known to have been made after a certain moment.
-    if (!this.#caughtUp) this.#namesrvAheadMs = frame.nowMs === 0 ? 0 : frame.nowMs - this.#introducedAtMs;
-    this.#adopt(frame).catch(this.options.onFatal);
   }
 
   async #adopt(frame: RegisterBrokerResponse): Promise<void> {
@@ -145,10 +135,10 @@ export class Registration {
     const { logger, store } = this.context;
     const specs = frame.specs ?? { topics: [], groups: [], brokers: [] };
     try {
-      const kept = store.applySpecs(specs, { collected: frame.collected, namesrvAheadMs: this.#namesrvAheadMs });
+      const kept = store.applySpecs(specs, frame);
       this.#unstored = undefined;
       for (const { name, keptFrom } of kept) {
-        logger.error({ topic: keptFrom?.topic, keptAs: name }, 'Kept messages that were stored in a deleted topic');
+        logger.warn({ topic: keptFrom?.topic, keptAs: name }, 'Kept messages that were stored in a deleted topic');
       }
       return kept;
     } catch (error) {

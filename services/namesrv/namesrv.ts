@@ -49,7 +49,7 @@ export async function serveRegistry(
   options: NamesrvOptions,
   environment: Environment,
 ): Promise<RunningService> {
-  const { random, logger } = environment;
+  const { random } = environment;
   const defaults = { retry: overrideRetry(DEFAULT_RETRY, options.defaultRetry), random };
   const replica = new Replica(registry, environment);
   const { catalog } = replica;
@@ -58,7 +58,7 @@ export async function serveRegistry(
     if (!TOPICS.find(catalog.read(), topic))
       await changeSpecs(replica, (state) => createTopic(state, topic, {}, random));
   };
-  const handlers = { ...streamHandlers(replica, prepare, logger), ...callHandlers(replica, prepare, defaults) };
+  const handlers = { ...streamHandlers(replica, prepare, environment), ...callHandlers(replica, prepare, defaults) };
   await replica.round();
   const server = await startRpcServer({ ...options, services: [serve(NAMESRV_SERVICE, handlers)] }, environment).catch(
     async (error: unknown) => {

@@ -1,7 +1,7 @@
 import { HoldMQError } from '../protocol/errors';
 import type { JoinGroupResponse, NamesrvServiceDefinition } from '../protocol/generated/wire';
 import { checkReadableTopic } from '../protocol/names';
-import type { Logger } from '../runtime/logger';
+import type { Environment } from '../runtime/environment';
 import { duplex, watch, type Handlers } from '../runtime/rpc/handlers';
 import { NAMESRV_LIMITS } from './limits';
 import { BrokerLink } from './links/broker-link';
@@ -16,10 +16,10 @@ function checkRoom(open: number): void {
   throw new HoldMQError('BUSY', `This namesrv has ${NAMESRV_LIMITS.streams} such streams open.`, 'Add a replica.');
 }
 
-const registerBroker = (replica: Replica, logger: Logger): StreamHandlers['RegisterBroker'] =>
+const registerBroker = (replica: Replica, { logger, clock }: Environment): StreamHandlers['RegisterBroker'] =>
   duplex((stream) => {
     stream.caller.requireClusterRight('broker');
-    const link = replica.addLink((presence) => new BrokerLink(presence, stream, logger));
+    const link = replica.addLink((presence) => new BrokerLink(presence, stream, logger, clock));
     return {
       onFrame(frame) {
         link.onFrame(frame);
@@ -85,9 +85,9 @@ const joinGroup = (replica: Replica): StreamHandlers['JoinGroup'] =>
 export const streamHandlers = (
   replica: Replica,
   prepare: (topic: string) => Promise<void>,
-  logger: Logger,
+  environment: Environment,
 ): StreamHandlers => ({
-  RegisterBroker: registerBroker(replica, logger),
+  RegisterBroker: registerBroker(replica, environment),
   WatchRoute: watchRoute(replica, prepare),
   JoinGroup: joinGroup(replica),
 });

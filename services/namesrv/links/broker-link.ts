@@ -7,6 +7,7 @@ import type {
 } from '../../protocol/generated/wire';
 import { checkName } from '../../protocol/names';
 import { parseAddress } from '../../runtime/address';
+import type { Clock } from '../../runtime/clock';
 import type { Logger } from '../../runtime/logger';
 import type { ServerStream } from '../../runtime/rpc/handlers';
 import { checkLabel } from '../limits';
@@ -49,19 +50,23 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
   #sent: Sent | undefined;
   #awaitsEcho = false;
   #storedStamp = 0;
+  /** Measured on the last frame, whose time on the way counts too. That errs toward keeping messages. */
+  #namesrvAheadMs = 0;
 
   constructor(
     presence: Presence,
     stream: ServerStream<RegisterBrokerResponseInput>,
     private readonly logger: Logger,
+    private readonly clock: Clock,
   ) {
     super(presence, stream);
   }
 
-  onFrame({ status, specs, keptTopics }: RegisterBrokerRequest): void {
+  onFrame({ status, specs, keptTopics, nowMs }: RegisterBrokerRequest): void {
     this.heard();
     const isFirst = !this.#status;
     this.#status = checkStatus(status, this.#status);
+    if (nowMs > 0) this.#namesrvAheadMs = Math.ceil(this.clock.nowMs() - nowMs);
     if (keptTopics.length > 0) this.#offers.push({ topics: keptTopics, groups: [], brokers: [] });
     if (!specs) return;
     if (isFirst) {
@@ -111,7 +116,7 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
     const count = specs.topics.length + specs.groups.length + specs.brokers.length + collected.length;
     this.#sent = { specChanges, stamp, incomplete };
     this.#awaitsEcho = count > 0 || incomplete !== last?.incomplete;
-    if (this.#awaitsEcho) this.stream.send({ specs, collected, incomplete, nowMs: Math.ceil(state.nowMs) });
+    if (this.#awaitsEcho) this.stream.send({ specs, collected, incomplete, namesrvAheadMs: this.#namesrvAheadMs });
     else this.#storedStamp = stamp;
     return !this.#awaitsEcho;
   }
