@@ -105,7 +105,7 @@ async function describeBroker(caller: Caller, parts: BrokerParts): Promise<Descr
 }
 
 /** Most problems name topics and groups. A caller who may not see those is told only that something is wrong. */
-function problemsFor(caller: Caller, problems: HoldMQError[]): HoldMQError[] {
+export function problemsFor(caller: Caller, problems: HoldMQError[]): HoldMQError[] {
   if (caller.hasClusterRight('admin')) return problems;
   const shown = problems.filter(({ code }) => code === 'DISK_FULL');
   // Data that a group holds shows in that group's progress.

@@ -15,6 +15,7 @@ import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Caller } from '../../runtime/security/caller';
 import type { BrokerParts } from '../broker-parts';
 import { overLimit } from '../refusals';
+import type { Fate as StoredFate } from '../store/groups';
 import { MAX_FOUND_BYTES } from '../store/lookup';
 import type { UnhandledReason } from '../store/state/unhandled';
 import type { Cursor } from '../store/store';
@@ -97,7 +98,11 @@ async function fateIn(group: GroupSpec, message: Message, place: Place, parts: B
   const open = cursors.find((cursor) => !cursor.isAcked(offset));
   if (open) return unsettledFate(open, offset, parts) ?? untouched;
 
-  const later = await store.groups.fate(group.id, topic.id, message.messageId, { queueId, offset });
+  const [retries] = cursorsOn(RETRY_QUEUE_ID);
+  const look = (): Promise<StoredFate | undefined> =>
+    store.groups.fate(group.id, topic.id, message.messageId, { queueId, offset });
+  // A message that moves into or out of the retry queue during one look is missed by it.
+  const later = (await look()) ?? (retries && retries.queue.next > 0 ? await look() : undefined);
   if (!later) {
     const reasons = cursors.map((cursor) => cursor.unhandled.reasonAt(offset));
     const [reason, state] = SETTLED_STATES.find(([candidate]) => reasons.includes(candidate))!;
@@ -105,7 +110,6 @@ async function fateIn(group: GroupSpec, message: Message, place: Place, parts: B
   }
   const { attempts, lastError } = later.failure;
   if (later.state === 'dead') return { state: 'DELIVERY_STATE_DEAD', attempts, lastError };
-  const [retries] = cursorsOn(RETRY_QUEUE_ID);
   const back =
     retries && later.retryOffset !== undefined ? unsettledFate(retries, later.retryOffset, parts) : undefined;
   return { state: 'DELIVERY_STATE_RETRYING', attempts, lastError, ...back };

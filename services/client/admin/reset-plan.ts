@@ -26,6 +26,8 @@ export interface QueueReset extends ResetCounts, Pick<QueueProgress, 'topic' | '
 /** What a reset would do, were it carried out at once. */
 export interface ResetPlan extends ResetCounts {
   readonly group: string;
+  /** Members are running, and what they acknowledge before the reset is carried out will be replayed too. */
+  readonly replayedCanGrow: boolean;
   /** A reset to the latest also skips the messages that wait for a retry. */
   readonly dropsRetries: boolean;
   /** How many those are. `skipped` does not include them. */
@@ -80,7 +82,7 @@ async function planPart(
 
 export async function planReset(link: AdminLink, name: string, to: StartPosition, only?: string): Promise<ResetPlan> {
   refuseFuture(to, link.clock.nowMs());
-  const { group } = await link.requireGroup(name);
+  const { group, members, membersUnknown } = await link.requireGroup(name);
   const topics = group.subscriptions.map(({ topic }) => topic).filter((topic) => topic === (only ?? topic));
   if (topics.length === 0) {
     const problem = `Group ${quote(name)} does not read ${only === undefined ? 'any topic' : quote(only)}.`;
@@ -100,6 +102,7 @@ export async function planReset(link: AdminLink, name: string, to: StartPosition
     replayedIsUpperBound: queues.some(({ replayedIsUpperBound }) => replayedIsUpperBound),
     skipped: sum(queues, ({ skipped }) => skipped),
     skippedIsUpperBound: queues.some(({ skippedIsUpperBound }) => skippedIsUpperBound),
+    replayedCanGrow: to !== 'latest' && (members.length > 0 || membersUnknown),
     dropsRetries: to === 'latest',
     skippedRetries: sum(parts, ({ skippedRetries }) => skippedRetries),
     queues,

@@ -17,5 +17,6 @@ export function resetOutcome(plan: ResetPlan): string {
   const skipped = upTo(plan.skippedIsUpperBound) + plan.skipped.toLocaleString('en');
   const retries =
     plan.skippedRetries > 0 ? `, along with ${count(plan.skippedRetries, 'message')} waiting for a retry` : '';
-  return `get ${replayed} again, and skip ${skipped}${retries}`;
+  const more = plan.replayedCanGrow ? ', besides any that its members finish meanwhile' : '';
+  return `get ${replayed} again${more}, and skip ${skipped}${retries}`;
 }

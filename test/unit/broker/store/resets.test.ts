@@ -1,6 +1,6 @@
 import { UnhandledRanges, type UnhandledReason } from '../../../../services/broker/store/state/unhandled';
 import { seededRandom } from '../../../support/environment';
-import { groupSpec, numbered, readAll, specs, subscription } from '../../../support/store/contents';
+import { batch, entry, groupSpec, numbered, readAll, specs, subscription } from '../../../support/store/contents';
 import { StoreRig } from '../../../support/store/rig';
 
 const HOUR_MS = 3_600_000;
@@ -141,4 +141,15 @@ test.each([1, 2, 3])('past their limit, reasons become unknown, and never wrong 
   for (let step = 0; step < 5000; step++) change();
   expect(ranges.after(0).length).toBeLessThanOrEqual(1024);
   expect(truth.filter((reason, offset) => ![reason, 'unknown'].includes(ranges.reasonAt(offset)))).toEqual([]);
+});
+
+test('a backlog too long to try the filter on is a bound, and has an age', async () => {
+  const rig = await StoreRig.start({ totalBytes: 2 ** 28, segmentBytes: 2 ** 27 });
+  const message = entry({ messageId: 'm', tag: 'viewed', body: Buffer.alloc(0) });
+  for (let round = 0; round < 17; round++) {
+    rig.store.append(batch('orders', 0, [], { queues: [{ queueId: 0, messages: Array(16_384).fill(message) }] }));
+    await rig.store.synced();
+  }
+  const bound = { count: 16_384, isUpperBound: true, oldestStoredAtMs: rig.clock.nowMs() };
+  expect(await rig.store.groups.lag(rig.cursor(), ['paid'])).toEqual(bound);
 });
