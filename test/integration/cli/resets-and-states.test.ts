@@ -59,8 +59,16 @@ describe('a reset', () => {
       String(message.body) === 'stuck' ? hang(message, context) : undefined,
     );
     await lagIs(group, 1);
-    expect(await mq.admin.groups.planReset(group, 'earliest')).toMatchObject({ replayed: 50, replayedCanGrow: true, skipped: 0 });
-    expect(await mq.admin.groups.planReset(group, 'latest')).toMatchObject({ replayed: 0, replayedCanGrow: false, skipped: 1 });
+    expect(await mq.admin.groups.planReset(group, 'earliest')).toMatchObject({
+      replayed: 50,
+      replayedCanGrow: true,
+      skipped: 0,
+    });
+    expect(await mq.admin.groups.planReset(group, 'latest')).toMatchObject({
+      replayed: 0,
+      replayedCanGrow: false,
+      skipped: 1,
+    });
   });
 
   test('counts only what a tag filter matches, and gives bounds under an SQL filter', async () => {
