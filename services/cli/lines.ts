@@ -63,5 +63,11 @@ export async function* readLines(chunks: AsyncIterable<Buffer>, maxLineBytes: nu
     if (start < chunk.length) keep(chunk.subarray(start));
     yield lines;
   }
-  if (sizeBytes > 0) yield [finish()];
+  if (sizeBytes === 0) return;
+  const last = finish();
+  if (last.number === 1 && last.bytes?.includes(CARRIAGE_RETURN)) {
+    const problem = 'The lines of the input end in CR alone, so all of it would be one message.';
+    throw new HoldMQError('INVALID_ARGUMENT', problem, "Pipe it through: tr '\\r' '\\n'");
+  }
+  yield [last];
 }

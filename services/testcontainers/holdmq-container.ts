@@ -18,6 +18,9 @@ export class HoldMQContainer extends GenericContainer {
 
   /** The default is the image that `npm run image` builds. */
   constructor(image = 'holdmq:dev') {
+    if (typeof image !== 'string') {
+      throw invalidOption('image', image, 'Give the name of an image. For settings, call withTopics and the like.');
+    }
     super(image);
     this.withWaitStrategy(Wait.forLogMessage('HoldMQ is ready.'));
   }

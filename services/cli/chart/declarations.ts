@@ -1,7 +1,7 @@
 import type { Admin } from '../../client/admin/admin';
 import { parseStartPosition } from '../../client/cluster/start-position';
+import { filterOption } from '../../client/options';
 import { HoldMQError } from '../../protocol/errors';
-import { normalizeFilter } from '../../protocol/filter/filter';
 import { sleep } from '../../runtime/clock';
 import type { Environment } from '../../runtime/environment';
 import { parseDurationMs } from '../../runtime/units';
@@ -19,7 +19,7 @@ export function checkDeclarations({ topics, groups }: Plan, nowMs: number): void
   for (const group of Object.values(groups)) {
     group?.retryDelays?.forEach(parseDurationMs);
     for (const subscription of Object.values(group?.subscriptions ?? {})) {
-      normalizeFilter(subscription);
+      filterOption({ tags: subscription?.tags, sql: subscription?.sql });
       parseStartPosition(subscription?.from ?? 'earliest', nowMs);
     }
   }
@@ -72,7 +72,8 @@ export async function applyDeclarations(admin: Admin, plan: Plan, environment: E
   }
   for (const [group, declared] of Object.entries(plan.groups)) {
     for (const [topic, subscription] of Object.entries(declared?.subscriptions ?? {})) {
-      await admin.groups.subscribe(group, topic, { filter: normalizeFilter(subscription), from: subscription?.from });
+      const { tags, sql, from } = subscription ?? {};
+      await admin.groups.subscribe(group, topic, { filter: { tags, sql }, from });
     }
     environment.logger.info({ group }, 'The group is as declared');
   }

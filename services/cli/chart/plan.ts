@@ -9,7 +9,9 @@ interface DeclaredGroup {
   readonly maxAttempts?: number;
   readonly retryDelays?: readonly string[];
   /** By topic. */
-  readonly subscriptions?: Readonly<Record<string, { tags?: string; sql?: string; from?: string } | null>>;
+  readonly subscriptions?: Readonly<
+    Record<string, { tags?: string | readonly string[]; sql?: string; from?: string } | null>
+  >;
 }
 
 /** What a release wants of its jobs. The chart's template `holdmq.plan` writes it from values that the schema has checked. */

@@ -61,7 +61,8 @@ async function retire(admin: Admin, flags: RetireFlags, name: string): Promise<v
     ? `Broker ${name} will leave the cluster at once. All unread messages on it will be lost.`
     : `Broker ${name} will take no more sends, and leave the cluster once it is drained. Sends whose order key lives on it wait until then.${lost}`;
   if (before.state !== 'retired') await confirm(flags, consequence);
-  await reportState(flags, before, await admin.brokers.retire(name, { ...flags, onProgress: progressRemarks() }));
+  const options = { dropUnsubscribed: flags.dropUnsubscribed, abandon: flags.abandon, onProgress: progressRemarks() };
+  await reportState(flags, before, await admin.brokers.retire(name, options));
 }
 
 async function accept(admin: Admin, flags: AdminFlags & ForceFlag, name: string): Promise<void> {

@@ -22,7 +22,7 @@ const totalText = (group: string, found: DeadLetterList): string =>
   `Group ${group} has ${count(found.knownTotal, 'dead letter')}${onThoseThatAnswered(found)}.`;
 
 async function list(admin: Admin, flags: AdminFlags & { limit?: number }, group: string): Promise<void> {
-  const found = await admin.deadLetters.list(group, flags);
+  const found = await admin.deadLetters.list(group, { limit: flags.limit });
   const { messages, knownTotal } = found;
   await reportMessages(flags, found, () =>
     paragraphs(

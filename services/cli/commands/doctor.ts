@@ -11,7 +11,7 @@ interface DoctorFlags extends AdminFlags {
 }
 
 async function doctor(admin: Admin, flags: DoctorFlags): Promise<void> {
-  const findings = await admin.diagnose({ ...flags, stuckAfterMs: flags.stuckAfter });
+  const findings = await admin.diagnose({ group: flags.group, topic: flags.topic, stuckAfterMs: flags.stuckAfter });
   const texts = findings.map(({ cause, problem, remedy }) => `[${cause}] ${problem}\n  ${remedy}`);
   await report(flags, { findings }, () => paragraphs(...texts) || 'No problems found.');
   if (findings.length > 0) process.exitCode = 1;

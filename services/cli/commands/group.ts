@@ -40,7 +40,12 @@ const withSettings = (command: Command): Command =>
       wholeNumber(0, LIMITS.pullBatchSize),
     );
 
-const settingsOf = (flags: SettingFlags): GroupSettings => ({ ...flags, retryDelaysMs: flags.retryDelays });
+const settingsOf = ({ maxAttempts, retryDelays, pullBatchSize, broadcast }: SettingFlags): GroupSettings => ({
+  maxAttempts,
+  retryDelaysMs: retryDelays,
+  pullBatchSize,
+  broadcast,
+});
 
 const settingFields = (group: GroupInfo): Record<string, string | number> => ({
   Mode: group.broadcast ? 'broadcast' : 'shared',

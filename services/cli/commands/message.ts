@@ -55,7 +55,7 @@ async function find(admin: Admin, flags: MessageFlags, key: string): Promise<voi
 }
 
 async function list(admin: Admin, flags: MessageFlags, topic: string): Promise<void> {
-  const found = await admin.messages.browse(topic, flags);
+  const found = await admin.messages.browse(topic, { before: flags.before, limit: flags.limit });
   await reportMessages(flags, found, () =>
     found.messages.length === 0 ? `No messages${onThoseThatAnswered(found)}.` : messageTable(found.messages),
   );

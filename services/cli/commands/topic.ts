@@ -30,7 +30,13 @@ const withSettings = (command: Command): Command =>
     .option('--writable', 'allow sends, as at first')
     .option('--no-writable', 'refuse sends');
 
-const settingsOf = (flags: SettingFlags): TopicSettings => ({ ...flags, retentionMs: flags.retention });
+const settingsOf = ({ queues, retention, dropUnread, readable, writable }: SettingFlags): TopicSettings => ({
+  queues,
+  retentionMs: retention,
+  dropUnread,
+  readable,
+  writable,
+});
 
 const access = ({ readable, writable }: TopicInfo): string =>
   [readable && 'read', writable && 'write'].filter(Boolean).join(', ') || 'none';

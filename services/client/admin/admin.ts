@@ -1,5 +1,6 @@
 import { useCluster, type ClientOptions } from '../cluster/cluster';
 import { integerOption } from '../options';
+import { refuseUnknownOptions } from '../unknown-names';
 import { AdminLink } from './admin-link';
 import { BrokerAdmin } from './broker-admin';
 import { readClusterStatus, type ClusterStatus } from './cluster-status';
@@ -52,7 +53,8 @@ export class Admin {
   }
 
   /** Looks for the usual reasons why messages do not flow, worst first. */
-  diagnose(options: DiagnoseOptions = {}): Promise<Finding[]> {
+  async diagnose(options: DiagnoseOptions = {}): Promise<Finding[]> {
+    refuseUnknownOptions('diagnose', options, ['group', 'topic', 'stuckAfterMs']);
     return diagnose(this.#link, options);
   }
 

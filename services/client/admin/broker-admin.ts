@@ -3,6 +3,7 @@ import type { BrokerState as WireState, GroupSpec } from '../../protocol/generat
 import { groupOfDeadLetterTopic } from '../../protocol/names';
 import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
 import { sleep } from '../../runtime/clock';
+import { refuseUnknownOptions } from '../unknown-names';
 import { awaitedBroker, inParallel, isAwaited, requireAll, sum, unless, type AdminLink } from './admin-link';
 import { brokerInfo, type BrokerInfo } from './descriptions';
 
@@ -53,6 +54,7 @@ export class BrokerAdmin {
    * those keys wait meanwhile. Call it again to go on after an interruption.
    */
   async retire(name: string, options: RetireOptions = {}): Promise<BrokerInfo> {
+    refuseUnknownOptions('brokers.retire', options, ['dropUnsubscribed', 'abandon', 'onProgress', 'signal']);
     const broker = await this.get(name);
     if (broker.state === 'retired') return broker;
     const catalogue = await this.link.catalogue();

@@ -2,6 +2,7 @@ import { HoldMQError, quote, type ErrorFields } from '../../protocol/errors';
 import type { ResolveDeadLettersResponse } from '../../protocol/generated/wire';
 import { deadLetterTopic } from '../../protocol/names';
 import { BROKER_ADMIN_SERVICE } from '../../protocol/services';
+import { refuseUnknownOptions } from '../unknown-names';
 import { requireAll, sum, unless, wholeTotal, type AdminLink, type Gathered } from './admin-link';
 import { listLimit, type MessageAdmin, type MessageList } from './message-admin';
 import { newestFirst, readFirst } from './queue-reader';
@@ -65,6 +66,7 @@ export class DeadLetterAdmin {
 
   /** A group's oldest dead letters, each with the first 16 KiB of its body. `limit` is 20 by default. */
   async list(group: string, options: { readonly limit?: number } = {}): Promise<DeadLetterList> {
+    refuseUnknownOptions('deadLetters.list', options, ['limit']);
     const limit = listLimit(options.limit);
     const { version: minVersion } = (await this.link.requireGroup(group)).group;
     const { answers, unreachable } = await this.link.askBrokers(async (broker) => {
@@ -123,7 +125,9 @@ export class DeadLetterAdmin {
     throw new HoldMQError('CONFLICT', problem, 'Only one that is waiting, in flight or retrying can be set aside.');
   }
 
-  async #resolve(group: string, redrive: boolean, { messageIds, onProgress }: ResolveOptions): Promise<Resolved> {
+  async #resolve(group: string, redrive: boolean, options: ResolveOptions): Promise<Resolved> {
+    refuseUnknownOptions(redrive ? 'deadLetters.redrive' : 'deadLetters.purge', options, ['messageIds', 'onProgress']);
+    const { messageIds, onProgress } = options;
     await this.link.requireGroup(group);
     let resolved = 0;
     // On the wire an empty list means all.

@@ -6,6 +6,7 @@ import { NAMESRV_SERVICE } from '../../protocol/services';
 import type { Cluster } from '../cluster/cluster';
 import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
 import { booleanOption, filterOption, integerOption, type MessageFilter } from '../options';
+import { refuseUnknownOptions } from '../unknown-names';
 import { unless, type AdminLink } from './admin-link';
 import { groupInfo, memberInfo, type GroupInfo, type MemberInfo } from './descriptions';
 import { readAllProgress, readProgress, type GroupProgress } from './group-progress';
@@ -24,7 +25,15 @@ export interface SubscribeOptions {
   readonly broadcast?: boolean;
 }
 
-function toWire(settings: GroupSettings): UpdateGroupRequestInput {
+function toWire(method: string, settings: GroupSettings): UpdateGroupRequestInput {
+  // A `GroupInfo` may be changed and given back.
+  const ofInfo = (settings as Partial<GroupInfo> | null)?.id === undefined ? [] : ['name', 'id', 'subscriptions'];
+  refuseUnknownOptions(
+    method,
+    settings,
+    ['maxAttempts', 'retryDelaysMs', 'pullBatchSize', 'paused', 'broadcast'],
+    ofInfo,
+  );
   const { broadcast, paused, maxAttempts, retryDelaysMs = [], pullBatchSize } = settings;
   const delayRule = { fallback: 0, min: 0, max: LIMITS.delayMs };
   return {
@@ -46,12 +55,12 @@ export class GroupAdmin {
 
   /** Creates the group, or gives these settings to the one that exists. */
   async create(name: string, settings: GroupSettings = {}): Promise<GroupInfo> {
-    return this.#change(name, { ...toWire(settings), create: true });
+    return this.#change(name, { ...toWire('groups.create', settings), create: true });
   }
 
   /** Takes effect on running members. */
   async update(name: string, settings: GroupSettings): Promise<GroupInfo> {
-    return this.#change(name, toWire(settings));
+    return this.#change(name, toWire('groups.update', settings));
   }
 
   /**
@@ -59,6 +68,7 @@ export class GroupAdmin {
    * The group is created if it is missing. A subscription that exists keeps its filter and its position.
    */
   async subscribe(name: string, topic: string, options: SubscribeOptions = {}): Promise<GroupInfo> {
+    refuseUnknownOptions('groups.subscribe', options, ['filter', 'from', 'broadcast']);
     const { filter, from = 'earliest' } = options;
     const normal = filterOption(filter);
     const position = parseStartPosition(from, this.link.clock.nowMs());

@@ -3,6 +3,7 @@ import { LIMITS } from '../../protocol/limits';
 import { BROKER_ADMIN_SERVICE, BROKER_SERVICE } from '../../protocol/services';
 import { parseTime } from '../cluster/start-position';
 import { integerOption, invalidOption } from '../options';
+import { refuseUnknownOptions } from '../unknown-names';
 import { inParallel, requireAll, unless, type AdminLink, type Gathered } from './admin-link';
 import { newestFirst, readFirst, readNewest } from './queue-reader';
 import { parsePlace, storedMessage, type StoredMessage } from './stored-message';
@@ -42,7 +43,9 @@ export class MessageAdmin {
   constructor(private readonly link: AdminLink) {}
 
   /** Searches the brokers' indexes. Newest first, each with its fate in every group. */
-  async find({ topic: only, messageId, key, limit }: MessageQuery): Promise<SearchResult> {
+  async find(query: MessageQuery): Promise<SearchResult> {
+    refuseUnknownOptions('messages.find', query, ['key', 'messageId', 'topic', 'limit']);
+    const { topic: only, messageId, key, limit } = query;
     const maxMessages = listLimit(limit);
     if (!messageId === !key) {
       throw new HoldMQError('INVALID_ARGUMENT', 'A search needs a message id or a key.', 'Give one of the two.');
@@ -89,6 +92,7 @@ export class MessageAdmin {
 
   /** A topic's newest messages, newest first, each with the first 16 KiB of its body. */
   async browse(topic: string, options: BrowseOptions = {}): Promise<MessageList> {
+    refuseUnknownOptions('messages.browse', options, ['limit', 'before']);
     const limit = listLimit(options.limit);
     const before = parseTime(options.before, this.link.clock.nowMs());
     if (options.before !== undefined && !before) {

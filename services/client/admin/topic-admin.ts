@@ -3,6 +3,7 @@ import { LIMITS } from '../../protocol/limits';
 import { checkName } from '../../protocol/names';
 import { BROKER_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
 import { booleanOption, integerOption } from '../options';
+import { refuseUnknownOptions } from '../unknown-names';
 import type { AdminLink, Gathered } from './admin-link';
 import { brokerInfo, topicInfo, type BrokerInfo, type TopicInfo } from './descriptions';
 
@@ -33,7 +34,11 @@ export interface TopicDescription extends Gathered {
 export const givenInteger = (name: string, value: unknown, min: number, max?: number): number | undefined =>
   value === undefined ? undefined : integerOption(name, value, { fallback: min, min, max });
 
-function toWire({ queues, retentionMs, dropUnread, readable, writable }: TopicSettings): TopicSettingsInput {
+function toWire(method: string, settings: TopicSettings): TopicSettingsInput {
+  // A `TopicInfo` may be changed and given back.
+  const ofInfo = (settings as Partial<TopicInfo> | null)?.id === undefined ? [] : ['name', 'id'];
+  refuseUnknownOptions(method, settings, ['queues', 'retentionMs', 'dropUnread', 'readable', 'writable'], ofInfo);
+  const { queues, retentionMs, dropUnread, readable, writable } = settings;
   return {
     queues: givenInteger('queues', queues, 1, LIMITS.queuesPerTopic),
     retentionMs: givenInteger('retentionMs', retentionMs, 1),
@@ -48,13 +53,13 @@ export class TopicAdmin {
 
   /** Succeeds again if the topic exists with these settings, and throws `CONFLICT` if it has others. */
   async create(name: string, settings: TopicSettings = {}): Promise<{ topic: TopicInfo; created: boolean }> {
-    const request = { topic: checkName('topic', name), settings: toWire(settings) };
+    const request = { topic: checkName('topic', name), settings: toWire('topics.create', settings) };
     const { topic, created } = await this.link.namesrv(NAMESRV_SERVICE.CreateTopic, request);
     return { topic: topicInfo(topic!), created };
   }
 
   async update(name: string, settings: TopicSettings): Promise<TopicInfo> {
-    const request = { topic: checkName('topic', name), settings: toWire(settings) };
+    const request = { topic: checkName('topic', name), settings: toWire('topics.update', settings) };
     return topicInfo((await this.link.namesrv(NAMESRV_SERVICE.UpdateTopic, request)).topic!);
   }
 

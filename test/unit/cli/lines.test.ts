@@ -42,3 +42,8 @@ test('empty input has no lines', async () => {
 test('UTF-16 is refused instead of being cut in the middle of its characters', async () => {
   await expect(linesOf(Buffer.from('\ufeffa\r\nb', 'utf16le'))).rejects.toThrow(/UTF-16.*iconv/);
 });
+
+test('lines that end in CR alone are refused instead of being sent as one, while a CR within a line stays', async () => {
+  await expect(linesOf('a\rb\r')).rejects.toThrow(/CR alone/);
+  expect(await linesOf('10%\r99%\n')).toEqual([Buffer.from('10%\r99%')]);
+});

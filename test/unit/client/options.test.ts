@@ -99,3 +99,28 @@ test('a list of tags is taken as it stands, and must name tags that a message ca
     expect(() => filterOption({ tags })).toThrow(expect.objectContaining({ code: 'INVALID_FILTER' }));
   }
 });
+
+test.each([
+  ['topics', 'create', ['t', { retention: 1 }], 'retentionMs'],
+  ['topics', 'update', ['t', { partitions: 1 }], 'queues'],
+  ['groups', 'create', ['g', { retryDelays: [1] }], 'retryDelaysMs'],
+  ['groups', 'update', ['g', { pause: true }], 'paused'],
+  ['groups', 'subscribe', ['g', 't', { tags: 'paid' }], 'filter'],
+  ['messages', 'find', [{ key: 'k', topics: 't' }], 'topic'],
+  ['messages', 'browse', ['t', { limits: 1 }], 'limit'],
+  ['deadLetters', 'list', ['g', { Limit: 1 }], 'limit'],
+  ['deadLetters', 'redrive', ['g', { ids: ['m'] }], 'messageIds'],
+  ['deadLetters', 'purge', ['g', { messageId: 'm' }], 'messageIds'],
+  ['brokers', 'retire', ['b', { abandoned: true }], 'abandon'],
+  ['', 'diagnose', [{ stuckAfter: 1 }], 'stuckAfterMs'],
+])("Admin's %s.%s refuses %j before it asks the cluster", async (part, method, given, meant) => {
+  const admin = new Admin({ namesrv });
+  await expect((admin[part] ?? admin)[method](...given)).rejects.toThrow(`Did you mean ${meant}?`);
+  await admin.close();
+});
+
+test('a list of ids in place of options is not taken for "all dead letters"', async () => {
+  const admin = new Admin({ namesrv });
+  await expect(admin.deadLetters.purge('g', ['m'] as never)).rejects.toThrow('are an array');
+  await admin.close();
+});

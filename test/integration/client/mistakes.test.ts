@@ -41,3 +41,14 @@ test('a list names such a tag, and a group that has the filter takes it as text 
   await asText.sees(1);
   expect(bodies([...listed.seen, ...asText.seen])).toEqual([tag, 'later']);
 });
+
+test('what Admin describes can be changed and given back', async () => {
+  const { admin } = clients;
+  const { topic, group } = await clients.topic();
+  const info = await admin.groups.subscribe(group, topic, { filter: { tags: ['a=1'] } });
+  await admin.groups.subscribe(group, topic, { filter: info.subscriptions[0]!.filter });
+  expect(await admin.groups.update(group, { ...info, maxAttempts: 3 })).toMatchObject({ maxAttempts: 3 });
+  expect(await admin.topics.update(topic, { ...(await admin.topics.get(topic)), queues: 3 })).toMatchObject({
+    queues: 3,
+  });
+});
