@@ -223,3 +223,22 @@ test('the plaintext port also takes TLS, and offers HTTP/2', async () => {
   expect(socket.alpnProtocol).toBe('h2');
   socket.destroy();
 });
+
+test('a tag filter in another syntax is refused, and leaves the backlog', async () => {
+  const { message, send, receive, poll } = await open();
+  await send(message('kept', { tag: 'paid' }));
+  const filterExpression = { type: 'TAG', expression: 'paid,refunded' };
+  const mistaken = call('ReceiveMessage', { ...poll, filterExpression, invisibleDuration: { seconds: 100 } });
+  expect(await codeOf(mistaken)).toBe('ILLEGAL_FILTER_EXPRESSION');
+  expect(await receive()).toMatchObject([{ text: 'kept' }]);
+});
+
+test('two transactions with one message id are decided apart', async () => {
+  const { message, send, receive, topic } = await open();
+  const system = { messageId: 'shared', messageType: 'TRANSACTION' };
+  const [winner, loser] = [await send(message('winner', system)), await send(message('loser', system))];
+  const end = ({ entries: [{ transactionId }] }, resolution: string) =>
+    codeOf(call('EndTransaction', { topic, messageId: 'shared', transactionId, resolution }));
+  expect([await end(loser, 'ROLLBACK'), await end(winner, 'COMMIT')]).toEqual(['OK', 'OK']);
+  expect(await receive()).toMatchObject([{ text: 'winner' }]);
+});

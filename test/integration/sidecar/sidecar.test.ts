@@ -102,9 +102,16 @@ describe('Receive', () => {
     await expect(receive({ topic: 'missing' })).rejects.toMatchObject(refusal('TOPIC_NOT_FOUND'));
     await expect(receive({ group: '' })).rejects.toMatchObject(refusal('INVALID_NAME'));
     await expect(receive({ filter: { sql: 'a >' } })).rejects.toMatchObject(refusal('INVALID_FILTER'));
+    await expect(receive({ filter: { tags: 'a, b' } })).rejects.toMatchObject(refusal('INVALID_FILTER'));
     await expect(receive({ from: 'soon' })).rejects.toMatchObject(refusal('INVALID_ARGUMENT'));
     await expect(receive({ broadcast: true })).rejects.toMatchObject(refusal('INVALID_ARGUMENT'));
     await expect(app.call('Ack', { receiptHandles: ['nonsense'] })).rejects.toMatchObject(refusal('INVALID_HANDLE'));
+  });
+
+  test('a tag that looks like a list is read when it is marked as literal', async () => {
+    const interest = await clients.topic();
+    await app.publish(interest.topic, ['wanted'], { tag: 'a, b' });
+    expect(texts(await app.receive({ ...interest, filter: { tags: 'a, b', literalTags: true } }))).toEqual(['wanted']);
   });
 
   test('a message that is not settled in time fails, and one that was extended does not', async () => {
