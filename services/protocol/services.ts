@@ -33,8 +33,10 @@ export const BROKER_SERVICE = raw['holdmq.v1.BrokerService'] as BrokerServiceDef
 export const BROKER_ADMIN_SERVICE = raw['holdmq.v1.BrokerAdminService'] as BrokerAdminServiceDefinition;
 export const SIDECAR_SERVICE = raw['holdmq.v1.SidecarService'] as SidecarServiceDefinition;
 
+let rocketmq: Record<string, unknown> | undefined;
+
 /** Loaded on demand, since only sidecars speak it. */
 export function loadRocketmqService(): MessagingServiceDefinition {
-  const contract: Record<string, unknown> = load(['apache/rocketmq/v2/service.proto']);
-  return contract['apache.rocketmq.v2.MessagingService'] as MessagingServiceDefinition;
+  rocketmq ??= load(['apache/rocketmq/v2/service.proto']);
+  return rocketmq['apache.rocketmq.v2.MessagingService'] as MessagingServiceDefinition;
 }

@@ -5,6 +5,7 @@ export interface Sent {
   type: 'sent';
   id: string;
   key?: string;
+  tag?: string;
 }
 
 export interface Started {
@@ -18,16 +19,38 @@ export interface Started {
   epoch: number;
   /** It will wait until it is aborted. */
   stalls?: true;
+  /** Names the call of a batch handler, which has a run for each of its messages. */
+  batch?: string;
+  /** The tags that its member asked for, if not all. */
+  filter?: readonly string[];
 }
 
-type Happening =
+/** What an operator did or saw. */
+type Operation =
+  /** It is among the dead letters. */
+  | { type: 'dead'; id: string }
+  /** A redrive or a reset is about to be asked for. The request may fail. */
+  | { type: 'redriving'; id: string }
+  | { type: 'resetting'; to: 'earliest' | 'latest' }
+  /** The last reset has succeeded. */
+  | { type: 'reset' }
+  /** From now on the group is owed the messages with these tags, and no others. */
+  | { type: 'filter'; tags: readonly string[] }
+  /** A harsh fault crashes something or breaks its connections. */
+  | { type: 'fault'; fault: string; harsh: boolean }
+  | { type: 'healed'; fault: string };
+
+export type Happening =
   | Sent
   | { type: 'confirmed'; id: string; broker?: string }
   | { type: 'failed'; id: string; error: string }
   | Started
-  | { type: 'handled' | 'threw'; id: string; run: string }
+  | { type: 'handled' | 'threw' | 'died'; id: string; run: string }
   | { type: 'aborted'; id: string; run: string; reason: string }
-  | { type: 'ready' };
+  /** Its signal has fired. It may work on. */
+  | { type: 'signalled'; id: string; run: string; reason: string }
+  | { type: 'ready' }
+  | Operation;
 
 /** `by` is the application's name, which it keeps over restarts. */
 export type Event<What = Happening> = What & { by: string; atMs: number };

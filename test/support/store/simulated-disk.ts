@@ -61,6 +61,8 @@ export interface DiskOptions {
   readonly totalBytes?: number;
   /** Syncs for which this is true report success and do nothing. */
   readonly skipsSync?: (path: string) => boolean;
+  /** How long a sync, a removal or an uncached read takes. By default, some turns of the real event loop. */
+  readonly wait?: () => Promise<void>;
 }
 
 export class SimulatedDisk implements Disk {
@@ -232,6 +234,7 @@ export class SimulatedDisk implements Disk {
 
   /** Mostly a moment, and sometimes some turns of the event loop, so that operations overtake each other. */
   async #later() {
+    if (this.options.wait) return this.options.wait();
     while (this.random.fraction() < 0.3) await new Promise((resolve) => setImmediate(resolve));
   }
 
