@@ -1,5 +1,5 @@
 import { HoldMQError } from '../protocol/errors';
-import type { RegisterBrokerRequestInput, RegisterBrokerResponse, TopicSpec } from '../protocol/generated/wire';
+import type { RegisterBrokerRequestInput, RegisterBrokerResponse, Specs, TopicSpec } from '../protocol/generated/wire';
 import { NAMESRV_SERVICE } from '../protocol/services';
 import { TIMING } from '../protocol/timing';
 import { finishesWithin, type Timer } from '../runtime/clock';
@@ -116,12 +116,13 @@ export class Registration {
     const { catalog, logger, store } = this.context;
     const link = this.#link;
     if (this.#closed) return;
-    const keptTopics = this.#storeIfRoom(frame);
+    if (!frame.specs) return store.allowRetentionUpTo(frame.retentionPosition);
+    const keptTopics = this.#storeIfRoom(frame.specs, frame);
     if (!keptTopics) return;
     this.options.onSpecsChanged();
     await store.synced();
     if (link !== this.#link) return;
-    store.allowRetention(!frame.incomplete);
+    store.allowRetentionUpTo(frame.retentionPosition);
     this.#send({ specs: frame.specs, keptTopics });
     if (this.#caughtUp) return;
     this.#caughtUp = this.#everCaughtUp = true;
@@ -131,9 +132,8 @@ export class Registration {
   }
 
   /** Returns the topics that the store made to keep messages, or undefined if the disk has no room for the frame. */
-  #storeIfRoom(frame: RegisterBrokerResponse): TopicSpec[] | undefined {
+  #storeIfRoom(specs: Specs, frame: RegisterBrokerResponse): TopicSpec[] | undefined {
     const { logger, store } = this.context;
-    const specs = frame.specs ?? { topics: [], groups: [], brokers: [] };
     try {
       const kept = store.applySpecs(specs, frame);
       this.#unstored = undefined;
@@ -147,7 +147,7 @@ export class Registration {
       this.#unstored = frame;
       this.#failure = error;
       // The frame may hold a subscription to messages that would otherwise go.
-      store.allowRetention(false);
+      store.allowRetentionUpTo(0);
       return undefined;
     }
   }
@@ -158,7 +158,7 @@ export class Registration {
     if (error?.code === 'BROKER_TWIN') this.context.catalog.twinRefusal = error;
     if (this.#closed) return this.#closed.resolve();
     // A group that subscribes meanwhile must find the messages still there.
-    this.context.store.allowRetention(false);
+    this.context.store.allowRetentionUpTo(0);
     this.#caughtUp = false;
     if (error && error.code !== this.#failure?.code) {
       this.context.logger.warn(

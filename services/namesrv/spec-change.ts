@@ -2,7 +2,7 @@ import { HoldMQError } from '../protocol/errors';
 import { SPEC_CHANGE_WAIT_MS } from '../protocol/specs';
 import type { Replica } from './replica';
 import { isInformed } from './rules/routes';
-import { brokersInUse, hasStored, SPEC_TABLE_NAMES, specStamp, type State } from './state/state';
+import { brokersInUse, hasStored, namesOfUpBrokers, SPEC_TABLE_NAMES, specStamp, type State } from './state/state';
 
 /** How long a call waits for a first broker to register. */
 const REGISTRATION_WAIT_MS = 2000;
@@ -21,7 +21,7 @@ const notInformed = ({ registrations }: State): HoldMQError =>
 async function decideInformed<Result>(
   replica: Replica,
   decide: (state: State) => Result,
-): Promise<{ result: Result; changed: boolean }> {
+): Promise<{ result: Result; changed: boolean; upBrokers: string[] }> {
   await replica.until(({ registrations }) => registrations.values().length > 0, REGISTRATION_WAIT_MS);
   return replica.catalog.change((state) => {
     let result: Result;
@@ -33,8 +33,9 @@ async function decideInformed<Result>(
     }
     const changed = SPEC_TABLE_NAMES.some((table) => state[table].changes.size > 0);
     if (changed && !isInformed(state)) throw notInformed(state);
-    if (changed && !state.registrations.values().some(({ up }) => up)) throw noBroker('No broker is up to store this.');
-    return { result, changed };
+    const upBrokers = namesOfUpBrokers(state);
+    if (changed && upBrokers.length === 0) throw noBroker('No broker is up to store this.');
+    return { result, changed, upBrokers };
   });
 }
 
@@ -43,11 +44,12 @@ export const lookUp = async <Result>(replica: Replica, read: (state: State) => R
 
 /** Changes specs, and answers once brokers have them on disk: the registry itself promises to keep nothing. */
 export async function changeSpecs<Result>(replica: Replica, decide: (state: State) => Result): Promise<Result> {
-  const { result, changed } = await decideInformed(replica, decide);
+  const { result, changed, upBrokers } = await decideInformed(replica, decide);
   const stamp = specStamp(replica.catalog.read());
   const storedByOne = (state: State): boolean => brokersInUse(state).some(({ name }) => hasStored(state, name, stamp));
+  // One that loses its link meanwhile is waited for too: a tombstone tells it that it had until the wait was over.
   const storedByAll = (state: State): boolean =>
-    storedByOne(state) && state.registrations.values().every(({ up, storedStamp }) => !up || storedStamp >= stamp);
+    storedByOne(state) && upBrokers.every((name) => hasStored(state, name, stamp));
   // A call that changed nothing may be the repeat of one that timed out.
   await replica.until(changed ? storedByAll : storedByOne, SPEC_CHANGE_WAIT_MS);
   if (storedByOne(replica.catalog.read())) return result;

@@ -67,6 +67,8 @@ export const BROKER_SETTINGS: readonly SpecSetting<BrokerSpec>[] = [
   },
 ];
 
+const compareText = (one: string, other: string): number => Number(one > other) - Number(one < other);
+
 /** Equal versions are decided by the values, so that everybody decides alike. */
 function isNewer(version: number, value: unknown, otherVersion: number, otherValue: unknown): boolean {
   if (version !== otherVersion) return version > otherVersion;
@@ -87,8 +89,9 @@ function mergeSettings<Spec extends AnySpec>(settings: readonly SpecSetting<Spec
 
 /** Undefined if neither is a tombstone. Of two, the earlier stands. */
 function tombstoneAmong<Spec extends TopicSpec | GroupSpec>(one: Spec, other: Spec): Spec | undefined {
-  if (one.deleted && other.deleted) return other.version < one.version ? other : one;
-  return [one, other].find(({ deleted }) => deleted);
+  if (!one.deleted || !other.deleted) return [one, other].find(({ deleted }) => deleted);
+  const fieldsOf = (spec: Spec): unknown => Object.entries(spec).sort(([a], [b]) => compareText(a, b));
+  return isNewer(one.version, fieldsOf(one), other.version, fieldsOf(other)) ? other : one;
 }
 
 function mergeSubscriptions(one: Subscription, other: Subscription): Subscription {
@@ -99,8 +102,6 @@ function mergeSubscriptions(one: Subscription, other: Subscription): Subscriptio
   const started = isNewer(other.startVersion, startOf(other), one.startVersion, startOf(one)) ? other : one;
   return { ...started, filter, filterVersion, version: Math.max(one.version, other.version) };
 }
-
-const compareText = (one: string, other: string): number => Number(one > other) - Number(one < other);
 
 /** The group with these subscriptions and tombstones: one of each for a topic, in a fixed order, and none that has ended. */
 export function withSubscriptions(

@@ -228,9 +228,9 @@ export class Store {
     }));
   }
 
-  /** Off at first. A broker whose specs may be out of date must delete nothing. */
-  allowRetention(allowed: boolean): void {
-    this.#retention.allowed = allowed;
+  /** 0 at first. Retention must stay below the log position at which the specs were last known to be complete. */
+  allowRetentionUpTo(position: number): void {
+    this.#retention.allowedUpTo = position;
   }
 
   /** Runs a pass of retention now, if that is allowed, instead of at its next turn. */

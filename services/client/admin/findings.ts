@@ -80,9 +80,10 @@ function fillingDisk({ name, report }: BrokerStatus): Omit<Finding, 'cause'>[] {
 function* reportedFindings({ brokers, problems }: ClusterStatus): Generator<Finding> {
   const full = new Set(problems.filter(({ code }) => code === 'DISK_FULL').map(({ broker }) => broker));
   for (const { broker, code, problem, remedy } of problems) {
-    // While there is room, held data is only the trouble of the group that holds it, and is reported there.
-    if (code === 'RETENTION_HELD' && !full.has(broker)) continue;
-    const cause = code === 'DISK_FULL' || code === 'RETENTION_HELD' ? 'disk-near-full' : 'server-problem';
+    // While there is room, data that a broker holds is only the trouble of its group, and is reported there.
+    const isHeldData = code === 'RETENTION_HELD' && broker !== null;
+    if (isHeldData && !full.has(broker)) continue;
+    const cause = code === 'DISK_FULL' || isHeldData ? 'disk-near-full' : 'server-problem';
     yield { cause, problem: broker === null ? problem : `${broker}: ${problem}`, remedy };
   }
   for (const finding of brokers.filter(({ name }) => !full.has(name)).flatMap(fillingDisk)) {

@@ -15,7 +15,7 @@ import { examineVolume, refuseTwin } from '../rules/brokers';
 import { takeOffer } from '../rules/offers';
 import { specStamp, unheardBrokers, type Presence, type State } from '../state/state';
 import { allSpecs } from '../state/versions';
-import { BrokerSpecs } from './broker-specs';
+import { BrokerSpecs, isEmptyUpdate } from './broker-specs';
 import { Link } from './link';
 
 function checkStatus(status: BrokerStatus | null, earlier: BrokerStatus | undefined): BrokerStatus {
@@ -37,7 +37,7 @@ function checkStatus(status: BrokerStatus | null, earlier: BrokerStatus | undefi
 interface Sent {
   readonly specChanges: number;
   readonly stamp: number;
-  readonly incomplete: boolean;
+  readonly retentionPosition: number;
 }
 
 /** Registers a broker, takes the specs that it brings, and sends it those that it lacks, one batch at a time. */
@@ -51,7 +51,7 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
   #awaitsEcho = false;
   #storedStamp = 0;
   /** Measured on the last frame, whose time on the way counts too. That errs toward keeping messages. */
-  #namesrvAheadMs = 0;
+  #namesrvAheadMs: number | undefined;
 
   constructor(
     presence: Presence,
@@ -104,20 +104,27 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
   sendNewerSpecs(state: State, specChanges: number): boolean {
     if (!this.#isRegistered || this.#awaitsEcho || this.isOver) return false;
     const stamp = specStamp(state);
-    const incomplete = state.offline || unheardBrokers(state).length > 0;
+    const knowsAll = !state.offline && unheardBrokers(state).length === 0;
+    const retentionPosition = knowsAll ? this.#status!.logPosition : 0;
     const last = this.#sent;
-    if (last?.specChanges === specChanges && last.stamp === stamp && last.incomplete === incomplete) return false;
-    const update = this.#brokerSpecs.updateTo(allSpecs(state));
-    if (!update) {
-      this.end(new HoldMQError('UNAVAILABLE', 'namesrv lacks a spec that this broker has.', 'Register again.'));
-      return true;
+    const isNews = last?.specChanges !== specChanges || last.stamp !== stamp;
+    this.#sent = { specChanges, stamp, retentionPosition };
+    if (isNews) {
+      const update = this.#brokerSpecs.updateTo(allSpecs(state));
+      if (!update) {
+        this.end(new HoldMQError('UNAVAILABLE', 'namesrv lacks a spec that this broker has.', 'Register again.'));
+        return true;
+      }
+      if (!last || !isEmptyUpdate(update)) {
+        this.#awaitsEcho = true;
+        this.stream.send({ ...update, retentionPosition, namesrvAheadMs: this.#namesrvAheadMs });
+        return false;
+      }
+      this.#storedStamp = stamp;
     }
-    const { specs, collected } = update;
-    const count = specs.topics.length + specs.groups.length + specs.brokers.length + collected.length;
-    this.#sent = { specChanges, stamp, incomplete };
-    this.#awaitsEcho = count > 0 || incomplete !== last?.incomplete;
-    if (this.#awaitsEcho) this.stream.send({ specs, collected, incomplete, namesrvAheadMs: this.#namesrvAheadMs });
-    else this.#storedStamp = stamp;
-    return !this.#awaitsEcho;
+    // A broker of 0.1.0, which gives no time, would answer such a frame with a new position, over and over.
+    const isUnderstood = this.#namesrvAheadMs !== undefined;
+    if (isUnderstood && retentionPosition !== last?.retentionPosition) this.stream.send({ retentionPosition });
+    return isNews;
   }
 }

@@ -14,6 +14,9 @@ interface Update {
   readonly collected: string[];
 }
 
+export const isEmptyUpdate = ({ specs, collected }: Update): boolean =>
+  collected.length === 0 && SPEC_TABLE_NAMES.every((kind) => specs[kind].length === 0);
+
 /** The specs that one broker has brought or has been sent. */
 export class BrokerSpecs {
   /** By `identity`. */

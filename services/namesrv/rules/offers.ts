@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
+import { HoldMQError, quote } from '../../protocol/errors';
 import type { BrokerStatus, GroupSpec, Specs } from '../../protocol/generated/wire';
 import { mergeBroker, mergeGroup, mergeTopic, withSubscriptions, type MergeSpec } from '../../protocol/spec-merge';
 import { deadLetterSpec } from '../../protocol/specs';
 import { groupTombstone, topicTombstone } from '../../protocol/tombstones';
-import { brokersInUse, MARK, unheardBrokers, type State } from '../state/state';
+import { MARK, unheardBrokers, type State } from '../state/state';
 import type { Table } from '../state/table';
 import { allSpecs, withSpec, type NamedSpec } from '../state/versions';
 import { isRestored } from './brokers';
@@ -69,10 +70,13 @@ export function takeOffer(state: State, status: BrokerStatus, offered: Specs): v
   const unheard = unheardBrokers(state);
   const record = state.brokers.get(status.name);
   const isRetired = record?.state === 'BROKER_STATE_RETIRED' && record.storeId === status.storeId;
-  // Only a registry that has the specs of every broker in use can tell that what it lacks was deleted.
-  const knowsAll = unheard.length === 0 && !state.offline && brokersInUse(state).length > 0;
-  if (knowsAll && isRetired) return buryOutdated(state, offered, Math.floor(state.nowMs));
-  if (knowsAll && isRestored(state, status)) return buryOutdated(state, offered, 0);
+  // The registry once had all that a restored volume has. Of a retired broker's specs it may never have heard.
+  if (isRestored(state, status)) return buryOutdated(state, offered, 0);
+  if (isRetired && (unheard.length > 0 || state.offline)) {
+    const problem = `Broker ${quote(status.name)} is retired, and is taken in only once namesrv has the specs of all others.`;
+    throw new HoldMQError('UNAVAILABLE', problem, 'See: holdmq cluster status');
+  }
+  if (isRetired) return buryOutdated(state, offered, Math.floor(state.nowMs));
 
   if (offered.groups.some(({ name }) => !state.groups.get(name))) state.marks.set(MARK.groupsRecovered, 1);
   for (const topic of offered.topics) take(state.topics, topic, mergeTopic);

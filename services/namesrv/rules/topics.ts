@@ -5,7 +5,7 @@ import { DEFAULT_QUEUES, DEFAULT_RETENTION_MS } from '../../protocol/specs';
 import { topicTombstone } from '../../protocol/tombstones';
 import type { Random } from '../../runtime/random';
 import { checkRange, NAMESRV_LIMITS } from '../limits';
-import type { State } from '../state/state';
+import { namesOfUpBrokers, type State } from '../state/state';
 import { dropSubscriptionsTo } from './groups';
 import { checkRoomForSpecs, TOPICS } from './named-specs';
 
@@ -78,8 +78,7 @@ export function updateTopic(state: State, name: string, settings: TopicSettings)
 
 export function deleteTopic(state: State, name: string, id: string): void {
   const topic = TOPICS.get(state, name, id);
-  const up = state.registrations.values((registration) => registration.up);
-  const deletion = { atMs: Math.floor(state.nowMs), awaitedBrokers: up.map(({ status }) => status.name) };
+  const deletion = { atMs: Math.floor(state.nowMs), awaitedBrokers: namesOfUpBrokers(state) };
   TOPICS.save(state, topicTombstone(topic, deletion));
   dropSubscriptionsTo(state, new Set([topic.id]));
 }

@@ -91,6 +91,9 @@ export const unheardBrokers = (tables: Tables): string[] =>
     .map(({ name }) => name)
     .filter((name) => !tables.registrations.get(name));
 
+export const namesOfUpBrokers = ({ registrations }: Tables): string[] =>
+  registrations.values(({ up }) => up).map(({ status }) => status.name);
+
 /** Whether a broker has stored all specs as they were at a `specStamp`. */
 export const hasStored = ({ registrations }: Tables, broker: string, stamp: number): boolean =>
   (registrations.get(broker)?.storedStamp ?? -1) >= stamp;

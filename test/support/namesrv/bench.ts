@@ -72,8 +72,8 @@ class BrokerPeer extends Peer {
     this.stream.send({ status, specs });
   }
 
-  heartbeat(change = {}) {
-    this.stream.send({ status: Object.assign(this.status, change) });
+  heartbeat(change = {}, rest = {}) {
+    this.stream.send({ status: Object.assign(this.status, change), ...rest });
   }
 
   store({ specs, collected } = this.last) {
@@ -92,7 +92,7 @@ class BrokerPeer extends Peer {
 
   protected onFrame(frame) {
     super.onFrame(frame);
-    if (!this.stalled) this.store(frame);
+    if (!this.stalled && frame.specs) this.store(frame);
   }
 }
 

@@ -1,7 +1,9 @@
 import fc from 'fast-check';
 import type { Registry } from '../../../services/namesrv/registry/registry';
+import { HoldMQError } from '../../../services/protocol/errors';
 import type { Environment } from '../../../services/runtime/environment';
 import { eventually } from '../eventually';
+import { groupSpec, subscription, topicSpec } from '../store/contents';
 import { emptyVolume, NamesrvBench } from './bench';
 
 /** Makes an empty registry, and gives the function that connects to it. */
@@ -152,6 +154,19 @@ export function describeRegistryContract(makeRegistry: RegistryFactory) {
       await expect(call).resolves.toMatchObject({ created: true });
     });
 
+    test('wait as long for a broker that loses its link during a deletion, since it may still take sends', async () => {
+      const { one, b } = await startPair();
+      b.stalled = true;
+      let answered = false;
+      const call = one.call('DeleteTopic', { topic: 'orders' }).finally(() => (answered = true));
+      await b.hears({ specs: { topics: [{ deletion: { awaitedBrokers: ['a', 'b'] } }] } });
+      b.crash();
+      await one.hasBroker('b', { up: false });
+      await bench.pass(1500);
+      expect(answered).toBe(false);
+      await bench.waitOut(call);
+    });
+
     test('go on without one stalled broker, but not without all', async () => {
       const { one, a, b } = await startPair();
       b.stalled = true;
@@ -257,6 +272,61 @@ export function describeRegistryContract(makeRegistry: RegistryFactory) {
       await one.call('SetBrokerState', { broker: 'a', state: 'BROKER_STATE_ACTIVE' });
       await bench.pass(1000);
       expect(await two.call('DescribeCluster')).toMatchObject({ brokers: [{ writable: true }, {}], problems: [] });
+    });
+
+    test('collect tombstones, which one that missed both the deletion and that does not undo', async () => {
+      const { one, two, b } = await startPair();
+      await bench.pass(GRACE_MS);
+      const registry = connect();
+      let isCutOff = false;
+      const away = new HoldMQError('UNAVAILABLE', 'The registry is away.', '');
+      const behind = await bench.start({
+        exchange: (...args) => (isCutOff ? Promise.reject(away) : registry.exchange(...args)),
+        onChange: (listener) => registry.onChange(listener),
+        close: () => {},
+      });
+      isCutOff = true;
+      await one.call('DeleteTopic', { topic: 'orders' });
+      await bench.pass(2000);
+      await eventually(() => expect(b.volume.topics.size).toBe(0));
+      expect((await behind.call('DescribeCluster')).topics).toHaveLength(1);
+      isCutOff = false;
+      await bench.pass(1000);
+      for (const replica of [behind, two]) {
+        expect(await replica.call('DescribeCluster')).toMatchObject({ topics: [], groups: [{ subscriptions: [] }] });
+      }
+    });
+
+    test('tell their brokers to delete no message while they cannot see the changes of others', async () => {
+      const registry = connect();
+      const replica = await bench.start(registry);
+      const broker = await replica.addBroker('a');
+      broker.heartbeat({ logPosition: 200 }, { nowMs: bench.environment.clock.nowMs() });
+      await broker.hears({ retentionPosition: 200 });
+      const away = new HoldMQError('UNAVAILABLE', 'The registry is away.', '');
+      const cut = jest.spyOn(registry, 'exchange').mockRejectedValue(away);
+      await bench.pass(500);
+      await broker.hears({ retentionPosition: 0 });
+      cut.mockRestore();
+      await bench.pass(500);
+      await broker.hears({ retentionPosition: 200 });
+    });
+
+    test('read the specs that 0.1.0 left in the registry', async () => {
+      const { registry, cursor } = await connected();
+      const group = groupSpec('billing', [subscription('orders')]);
+      const broker = { name: 'a', version: 1, storeId: 'store-a', state: 'BROKER_STATE_DRAINING', reason: '' };
+      const rows = { 'topics/orders': [topicSpec('orders')], 'groups/billing': [group], 'brokers/a': broker };
+      await registry.exchange(cursor, new Map(Object.entries(rows).map(([key, row]) => [key, JSON.stringify(row)])));
+      const replica = await bench.start(connect());
+      await replica.addBroker('a');
+      await replica.call('UpdateTopic', { topic: 'orders', settings: { queues: 3 } });
+      await replica.call('UpdateGroup', { group: 'billing', paused: true });
+      expect(await replica.call('DescribeCluster')).toMatchObject({
+        brokers: [{ state: 'BROKER_STATE_DRAINING' }],
+        topics: [{ id: 'orders', queues: 3 }],
+        groups: [{ paused: true, subscriptions: [{ topicId: 'orders', generation: 1 }] }],
+      });
     });
 
     test('let a new filter take over only once the last member with the old one has left', async () => {

@@ -29,7 +29,7 @@ async function main() {
     for (;;) await send();
   };
   store.applySpecs(specs([topicSpec('orders')], [groupSpec('billing', [subscription('orders')])]));
-  store.allowRetention(true);
+  store.allowRetentionUpTo(Infinity);
 
   // The store's own messages fill the volume.
   await assert.rejects(sendForEver, FULL);
@@ -41,7 +41,7 @@ async function main() {
 
   // Another program takes the last byte.
   await store.retain();
-  store.allowRetention(false);
+  store.allowRetentionUpTo(0);
   assert.throws(() => writeFileSync(join(volume, 'foreign'), Buffer.alloc(32 * 2 ** 20)), { code: 'ENOSPC' });
   await assert.rejects(sendForEver, FULL);
   for (let offset = drained; offset < drained + 40; offset++) store.groups.ack(cursor(), [offset, offset + 1]);

@@ -40,7 +40,7 @@ export class StoreRig {
       },
       this.environment,
     );
-    this.store.allowRetention(true);
+    this.store.allowRetentionUpTo(Infinity);
   }
 
   async restart() {

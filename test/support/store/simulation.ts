@@ -90,7 +90,7 @@ class Simulation {
     const { below, pick, actions } = this.#workload;
     const disk = this.#disk;
     const segmentsBefore = disk.paths().filter((path) => path.endsWith('.log'));
-    store.allowRetention(true);
+    store.allowRetentionUpTo(Infinity);
     disk.operationsLeft = 1 + below(500);
     for (let step = 0; step < 120 && !disk.isOff; step++) {
       if (this.#history.diskMayFill && below(20) === 0) {

@@ -64,7 +64,7 @@ async function write(dataDir: string) {
   first.append(batch('brief', 0, numbered('expired-', 500)));
   // Retention deletes the first segment, and copies the first round forward.
   clock.startMs += 2000;
-  first.allowRetention(true);
+  first.allowRetentionUpTo(Infinity);
   await first.retain();
   await first.close();
 

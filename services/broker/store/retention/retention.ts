@@ -31,8 +31,8 @@ interface Pass {
 
 /** Deletes the segments that are no longer needed, and says who holds the others. */
 export class Retention {
-  /** Off until the broker knows that its specs are current. */
-  allowed = false;
+  /** Nothing beyond this log position is deleted, since a group that the broker has not heard of may be owed it. */
+  allowedUpTo = 0;
   /** As of the last pass. */
   problems: readonly HoldMQError[] = [];
   readonly #chore: Chore;
@@ -55,7 +55,7 @@ export class Retention {
 
   runIfDue(): void {
     const periodMs = this.space.nearFull ? 0 : Math.min(MAX_PERIOD_MS, this.#shortestRetentionMs() / 2);
-    if (this.allowed && this.core.clock.monotonicMs() - this.#lastPassAtMs >= periodMs) void this.run();
+    if (this.allowedUpTo > 0 && this.core.clock.monotonicMs() - this.#lastPassAtMs >= periodMs) void this.run();
   }
 
   stop(): Promise<void> {
@@ -79,7 +79,8 @@ export class Retention {
         if (queue && !rules.has(number)) rules.set(number, new KeepRule(state, queue, nowMs, nearFull));
         return rules.get(number);
       },
-      mayGoOn: () => this.allowed && !this.#chore.stopped && !state.hasUnknownLoss && state.revision === revision,
+      mayGoOn: () =>
+        this.allowedUpTo > 0 && !this.#chore.stopped && !state.hasUnknownLoss && state.revision === revision,
     };
   }
 
@@ -97,8 +98,8 @@ export class Retention {
       if (pass.nearFull && !this.space.nearFull) pass = this.#begin();
       if (!pass.mayGoOn()) return;
       const spans = segment.index.spans();
-      const evicted =
-        !segment.file && this.#isWorthEvicting(segment, spans, pass) && (await this.#evict(segment, pass));
+      const mayGo = !segment.file && segment.base + segment.size <= this.allowedUpTo;
+      const evicted = mayGo && this.#isWorthEvicting(segment, spans, pass) && (await this.#evict(segment, pass));
       if (!evicted) for (const span of spans) this.#noteHolders(span, pass);
       if ((weighed += spans.length) < SPANS_PER_TURN) continue;
       weighed = 0;

@@ -31,7 +31,7 @@ test('nothing is deleted until the broker has caught up', async () => {
   const rig = await StoreRig.start();
   await rig.sendEach(large(numbered('m', 10)));
   rig.store.groups.ack(rig.cursor(), [0, 10]);
-  rig.store.allowRetention(false);
+  rig.store.allowRetentionUpTo(0);
   await rig.pass(2 * RETENTION_MS);
   expect(await rig.ids()).toHaveLength(10);
 });

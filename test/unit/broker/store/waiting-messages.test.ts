@@ -68,7 +68,7 @@ describe('scheduled messages', () => {
     const beforeFiring = rig.disk.snapshot();
     const index = rig.disk.paths().find((path) => path.endsWith('.index'))!;
     await rig.open();
-    rig.store.allowRetention(false);
+    rig.store.allowRetentionUpTo(0);
     // An index that is rebuilt while running stays in memory for a while, and its timers fire from there.
     rig.disk.replace(index, undefined);
     await rig.pass(5000);
