@@ -29,7 +29,11 @@ export function checkDeclarations({ topics, groups }: Plan, nowMs: number): void
 export async function checkNoneStranded(admin: Admin, plan: Plan): Promise<void> {
   const kept = brokerNames(plan);
   const isOurs = (name: string): boolean => name.replace(/-\d+$/, '') === plan.brokers.name;
-  const { brokers } = await admin.status();
+  const { brokers, provisional } = await admin.status();
+  if (provisional) {
+    const problem = 'namesrv has not heard from every broker, so it cannot tell whether one would be left out.';
+    throw new HoldMQError('NO_BROKER', problem, 'Try again once they are running. See: holdmq cluster status');
+  }
   const names = brokers
     .filter(({ name, state }) => isOurs(name) && !kept.includes(name) && state !== 'retired')
     .map(({ name }) => name);

@@ -1,4 +1,5 @@
 import { Admin, DeadLetter } from '../../../services';
+import { checkNoneStranded } from '../../../services/cli/chart/declarations';
 import { startNamesrv } from '../../../services/namesrv/namesrv';
 import { parseAddress } from '../../../services/runtime/address';
 import { ServerSecurity } from '../../../services/runtime/security/server-security';
@@ -71,6 +72,7 @@ test('a namesrv that has just started gives no total, calls no broker down and l
   try {
     await refused(() => hasty.topics.list());
     await refused(() => hasty.groups.allProgress());
+    await refused(() => checkNoneStranded(hasty, { brokers: { name: 'broker', replicas: 1 } }));
     await refused(() => hasty.transactions.list());
     await refused(() => hasty.messages.get('some-id'));
     expect(await mq.admin.status()).toMatchObject({ provisional: true, brokers: [] });
