@@ -18,7 +18,7 @@ const NO_BATCH = {
 };
 
 export function brokerHandlers(parts: BrokerParts): Handlers<BrokerServiceDefinition> {
-  const { context, sends, settlements, consumers, transactionChecks } = parts;
+  const { context, sends, groupCalls, consumers, transactionChecks } = parts;
   const { catalog, store } = context;
   const unaryPulls = new UnaryPulls(parts.pulls);
   return {
@@ -39,10 +39,11 @@ export function brokerHandlers(parts: BrokerParts): Handlers<BrokerServiceDefini
     }),
 
     Settle: unary(async (request, { caller }) => {
-      await settlements.settle(request, caller);
-      await store.synced();
+      await groupCalls.settle(request, caller);
       return {};
     }),
+
+    GetCursors: unary((request, { caller }) => groupCalls.cursors(request, caller)),
 
     GetOffsets: unary((request, { caller }) => {
       caller.require('any', 'topic', request.topic);

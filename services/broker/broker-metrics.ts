@@ -1,7 +1,7 @@
 import { metrics, type Attributes, type BatchObservableResult, type Observable } from '@opentelemetry/api';
 import type { GroupSpec, QueueProgress } from '../protocol/generated/wire';
 import type { BrokerParts } from './broker-parts';
-import { progressOf } from './groups/progress';
+import { progressOf } from './admin/progress';
 
 const COUNTERS = {
   messages_in: 'Messages taken in',
@@ -18,7 +18,8 @@ const COUNTERS = {
 const GAUGES = {
   held_pulls: 'Pulls that are waiting for a message',
   open_streams: 'Streams of producers and consumers',
-  leases: 'Queues that have an owner',
+  sessions: 'Members that read a topic here, counted once for each topic',
+  receipts: 'Messages that are out until a deadline, as after Receive',
   writable: '1 if the broker takes every send, or else 0',
   lag: "Due messages that match a group's filter and are not acknowledged",
   lag_is_upper_bound: '1 if the lag also counts messages that the filter has not been tried on',
@@ -44,9 +45,10 @@ export function observeBroker(parts: BrokerParts, openStreams: () => number): ()
   async function collect(result: BatchObservableResult): Promise<void> {
     const observe: Observe = (name, value, labels) =>
       result.observe(instruments.get(name)!, value, { broker, ...labels });
-    observe('held_pulls', parts.pulls.holds.count);
+    observe('held_pulls', parts.heldPulls);
     observe('open_streams', openStreams());
-    observe('leases', parts.leases.count);
+    observe('sessions', parts.totals.sessions);
+    observe('receipts', parts.totals.receipts);
     observe('writable', Number(catalog.brokerState === 'BROKER_STATE_ACTIVE' && !store.full));
     observeTraffic(parts, observe);
     for (const group of store.specs.groups()) await observeGroup(group, parts, observe);
@@ -79,9 +81,9 @@ function observeTraffic({ context: { store, traffic } }: BrokerParts, observe: O
 }
 
 /** A lag that cannot be worked out fails the collection. It is absent then, and never 0. */
-async function observeGroup(group: GroupSpec, { context, leases }: BrokerParts, observe: Observe): Promise<void> {
+async function observeGroup(group: GroupSpec, { context, groups }: BrokerParts, observe: Observe): Promise<void> {
   // A broadcast instance that has left is owed nothing.
-  const all = (await progressOf(group, context, leases)).filter(({ instance, owner }) => !instance || owner);
+  const all = (await progressOf(group, context, groups)).filter(({ instance, owner }) => !instance || owner);
   const nowMs = context.clock.nowMs();
   observe('dead_letters', context.store.deadLetters.count(group.id), { group: group.name });
   for (const { topic } of group.subscriptions) {

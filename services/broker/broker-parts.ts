@@ -1,16 +1,22 @@
 import type { BrokerContext } from './broker-context';
 import type { ConsumeServices, ConsumeSession } from './consume-session';
-import { LeaseService } from './groups/lease-service';
-import { Settlements } from './groups/settlements';
+import { GroupCalls } from './group-calls';
+import { DeliveryTotals } from './groups/delivery-limits';
+import { Epochs } from './groups/epochs';
+import { GroupService } from './groups/group-service';
+import { PullMetrics } from './pull/pull-metrics';
 import { PullProcessor } from './pull/pull-processor';
 import { TransactionChecks } from './schedule/transaction-checks';
 import { SendProcessor } from './send/send-processor';
+import type { Queue } from './store/store';
 
 /** The working parts of a broker, and the events that concern several of them. */
 export class BrokerParts implements ConsumeServices {
   readonly sends: SendProcessor;
-  readonly leases: LeaseService;
-  readonly settlements: Settlements;
+  readonly groups: GroupService;
+  readonly groupCalls: GroupCalls;
+  readonly epochs: Epochs;
+  readonly totals = new DeliveryTotals();
   readonly pulls: PullProcessor;
   readonly transactionChecks: TransactionChecks;
   readonly consumers = new Set<ConsumeSession>();
@@ -18,16 +24,40 @@ export class BrokerParts implements ConsumeServices {
 
   constructor(readonly context: BrokerContext) {
     this.sends = new SendProcessor(context);
-    this.leases = new LeaseService(context);
-    this.settlements = new Settlements(context, this.leases);
-    this.pulls = new PullProcessor(context, this.leases);
+    const { name, catalog, store, filters: filterCache, traffic, settings, clock, logger } = context;
+    const pullMetrics = new PullMetrics(name, traffic, clock);
+    this.epochs = new Epochs(store, clock, logger);
+    const { epochs, totals } = this;
+    this.groups = new GroupService(catalog, {
+      store,
+      epochs,
+      totals,
+      filterCache,
+      traffic,
+      pullMetrics,
+      settings,
+      clock,
+      logger,
+    });
+    this.groupCalls = new GroupCalls(this.groups, catalog, store);
+    this.pulls = new PullProcessor(context, pullMetrics);
     this.transactionChecks = new TransactionChecks(context);
     this.startedAtMs = context.clock.nowMs();
   }
 
+  get heldPulls(): number {
+    return this.pulls.holds.count + this.totals.heldPulls;
+  }
+
+  /** A sync has made new messages of the queue readable. */
+  onArrival(queue: Queue): void {
+    this.groups.onArrival(queue);
+    this.pulls.holds.onArrival(queue);
+  }
+
   onSpecsChanged(): void {
     const { catalog, store, traffic } = this.context;
-    this.leases.onSpecsChanged();
+    this.groups.onSpecsChanged();
     this.pulls.holds.wakeAll();
     catalog.onSpecsChanged();
     traffic.forgetDeleted(store.specs);
@@ -38,7 +68,7 @@ export class BrokerParts implements ConsumeServices {
     const sendsAnswered = this.sends.stop();
     for (const consumer of this.consumers) consumer.announceStop();
     this.transactionChecks.stop();
-    this.leases.stop();
+    this.groups.stop();
     this.pulls.stop();
     this.context.catalog.close();
     await sendsAnswered;

@@ -53,7 +53,7 @@ export async function startBroker(options: BrokerOptions, environment: Environme
       brokerName: name,
       segmentBytes,
       maxLogBytes,
-      onReadable: (queue) => running.parts?.pulls.holds.onArrival(queue),
+      onReadable: (queue) => running.parts?.onArrival(queue),
       answersSent: () => outboxes.sent(),
       onFullChange: () => running.registration?.report(),
       onFatal,

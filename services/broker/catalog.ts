@@ -37,6 +37,12 @@ export class Catalog {
     return this.store.specs.broker(this.brokerName)?.state ?? 'BROKER_STATE_ACTIVE';
   }
 
+  /** Order keys move here from a broker that is retired, so this broker's epochs must be above this. -1 if there is none. */
+  get epochOfRetiredBrokers(): number {
+    const others = this.store.specs.all().brokers.filter(({ name }) => name !== this.brokerName);
+    return Math.max(-1, ...others.map(({ lastEpoch }) => lastEpoch ?? -1));
+  }
+
   topic(name: string): TopicSpec {
     const topic = this.store.specs.topic(name);
     if (topic) return topic;

@@ -1,55 +1,56 @@
-import type {
-  ConsumeRequest,
-  GrantInput,
-  NoticeInput,
-  OutcomeInput,
-  PendingRetry,
-  PullRequest,
-  PullResponseInput,
-} from '../protocol/generated/wire';
+import { HoldMQError } from '../protocol/errors';
+import type * as wire from '../protocol/generated/wire';
 import { TIMING } from '../protocol/timing';
 import type { Timer } from '../runtime/clock';
 import type { ServerStream, StreamListener } from '../runtime/rpc/handlers';
 import type { Caller } from '../runtime/security/caller';
 import type { BrokerContext } from './broker-context';
-import type { Claim, Claimant } from './groups/lease';
-import type { LeaseService } from './groups/lease-service';
-import type { Settlements } from './groups/settlements';
+import type { GroupCalls } from './group-calls';
+import type { GroupService } from './groups/group-service';
+import { sessionExpired } from './groups/sessions';
+import { MemberStream, type SessionTransport } from './member-stream';
 import { Outbox } from './outbox';
 import type { Pull, Puller } from './pull/pull';
 import type { PullLane } from './pull/pull-lane';
 import type { PullProcessor } from './pull/pull-processor';
 import { busy, refusalBytes, refusalFor, requestIdInUse } from './refusals';
 
-/** Acks, nacks and releases that wait for the disk. */
+/** Acks and settlements that wait for the disk. */
 const MAX_UNSYNCED_REQUESTS = 100_000;
+const MAX_SESSIONS_PER_STREAM = 10_000;
 /** A broker that was itself frozen must read what has arrived before it judges a peer silent. */
 const LAST_WORD_MS = 250;
-
+/** A stream that closes after this much silence has timed out, so its member may only be busy. */
+const TIMED_OUT_AFTER_MS = 3 * TIMING.heartbeatMs;
 const OUTCOME_BYTES = 48;
-const NOTICE_BYTES = 384;
-const GRANT_BYTES = 1024;
 
 interface Answers {
-  readonly grants: GrantInput[];
-  readonly pulls: PullResponseInput[];
-  readonly outcomes: OutcomeInput[];
-  readonly notices: NoticeInput[];
+  readonly pulls: wire.PullResponseInput[];
+  readonly outcomes: wire.OutcomeInput[];
+  readonly events: wire.SessionEventInput[];
   pong?: number;
   goingAway?: boolean;
 }
 
 export interface ConsumeServices {
-  readonly leases: LeaseService;
-  readonly settlements: Settlements;
+  readonly groups: GroupService;
+  readonly groupCalls: GroupCalls;
   readonly pulls: PullProcessor;
 }
 
-/** One `Consume` stream. A request that fails is refused alone, and the stream goes on. */
-export class ConsumeSession implements StreamListener<ConsumeRequest>, Claimant, Puller {
+const outdatedConsumer = (): HoldMQError =>
+  new HoldMQError(
+    'NOT_IMPLEMENTED',
+    'This consumer or sidecar is from HoldMQ 0.1.0, and the broker is newer.',
+    'Upgrade it. Its messages wait until then.',
+  );
+
+/** One `Consume` stream, with its sessions and its reads by offset. A request that fails is refused alone. */
+export class ConsumeSession implements StreamListener<wire.ConsumeRequest>, Puller, SessionTransport {
   readonly caller: Caller;
-  readonly claims = new Map<number, Claim>();
   readonly lane: PullLane;
+  /** By session id. */
+  readonly #members = new Map<number, MemberStream>();
   readonly #pulls = new Map<number, Pull>();
   readonly #outbox: Outbox<Answers>;
   #unsynced = 0;
@@ -65,20 +66,21 @@ export class ConsumeSession implements StreamListener<ConsumeRequest>, Claimant,
   ) {
     this.caller = stream.caller;
     this.lane = services.pulls.lane(() => !stream.congested);
-    this.#outbox = new Outbox(stream, () => ({ grants: [], pulls: [], outcomes: [], notices: [] }), context.outboxes);
+    this.#outbox = new Outbox(stream, () => ({ pulls: [], outcomes: [], events: [] }), context.outboxes);
   }
 
-  onFrame({ acks, acquires, nacks, releases, pulls, ping, cancelledPulls }: ConsumeRequest): void {
-    const { leases, settlements } = this.services;
+  get congested(): boolean {
+    return this.stream.congested;
+  }
+
+  onFrame({ acquires, pulls, ping, cancelledPulls, sessions }: wire.ConsumeRequest): void {
+    if (acquires.length > 0) throw outdatedConsumer();
     this.#heardAtMs = this.context.clock.monotonicMs();
-    for (const ack of acks) void this.#store(ack.requestId, () => settlements.ack(ack, this));
-    for (const acquire of acquires) this.#attempt(acquire.requestId, () => leases.acquire(acquire, this));
-    for (const nack of nacks) void this.#store(nack.requestId, () => settlements.nack(nack, this));
-    for (const release of releases) void this.#store(release.requestId, () => leases.release(release, this));
-    for (const pull of pulls) this.#attempt(pull.requestId, () => this.#pull(pull));
+    for (const pull of pulls) this.#pull(pull);
     if (ping !== 0) this.#outbox.frameFor(OUTCOME_BYTES).pong = ping;
     for (const requestId of cancelledPulls) this.#cancel(requestId);
-    if (!this.#silence && this.claims.size > 0) this.#watchSilence(TIMING.silenceMs);
+    for (const request of sessions) this.#streamFor(request).onRequest(request);
+    if (!this.#silence && this.#members.size > 0) this.#watchSilence(TIMING.silenceMs);
   }
 
   onHalfClose(): void {
@@ -89,44 +91,53 @@ export class ConsumeSession implements StreamListener<ConsumeRequest>, Claimant,
   onDrain(): void {
     this.#outbox.onDrain();
     this.lane.resume();
+    for (const member of this.#members.values()) member.onDrain();
   }
 
   onClose(): void {
     this.#silence?.cancel();
-    this.services.leases.abandon(this);
+    const silentMs = this.context.clock.monotonicMs() - this.#heardAtMs;
+    for (const member of this.#members.values()) {
+      const leftMs = silentMs >= TIMED_OUT_AFTER_MS ? (member.sessionTimeoutMs ?? 0) - silentMs : 0;
+      member.disconnect(Math.max(TIMING.resumeAfterCloseMs, leftMs));
+    }
     for (const requestId of this.#pulls.keys()) this.#cancel(requestId);
     this.onClosed();
   }
 
-  /** Tells the consumer that its leases will be kept for it. */
+  /** Tells the consumer that its sessions will be kept for it. */
   announceStop(): void {
     this.#outbox.frameFor(OUTCOME_BYTES).goingAway = true;
   }
 
-  grant(grant: GrantInput): void {
-    this.#outbox.frameFor(GRANT_BYTES + OUTCOME_BYTES * (grant.retries?.length ?? 0)).grants.push(grant);
+  emit(event: wire.SessionEventInput, sizeBytes: number): void {
+    this.#outbox.frameFor(sizeBytes).events.push(event);
   }
 
-  notify(notice: NoticeInput): void {
-    this.#outbox.frameFor(NOTICE_BYTES).notices.push(notice);
-  }
-
-  refuse(requestId: number, thrown: unknown): void {
-    const error = refusalFor(thrown, this.context.logger);
-    this.#outbox.frameFor(refusalBytes(error)).outcomes.push({ requestId, error });
+  async track(request: () => Promise<void>): Promise<void> {
+    if (this.#unsynced >= MAX_UNSYNCED_REQUESTS)
+      throw busy(`${MAX_UNSYNCED_REQUESTS} requests are waiting for the disk.`);
+    this.#unsynced++;
+    try {
+      await request();
+    } finally {
+      this.#unsynced--;
+      // After the caller has had its turn to answer a failure.
+      if (this.#halfClosed) this.context.clock.atTurnEnd(() => this.#endIfDone());
+    }
   }
 
   onPullOpened(pull: Pull): void {
     this.#pulls.set(pull.requestId, pull);
   }
 
-  onPullAnswered(pull: Pull, response: PullResponseInput, sizeBytes: number): void {
+  onPullAnswered(pull: Pull, response: wire.PullResponseInput, sizeBytes: number): void {
     this.#outbox.frameFor(sizeBytes).pulls.push(response);
     this.onPullDropped(pull);
   }
 
   onPullRefused(pull: Pull, thrown: unknown): void {
-    this.refuse(pull.requestId, thrown);
+    this.#refuse(pull.requestId, thrown);
     this.onPullDropped(pull);
   }
 
@@ -135,9 +146,28 @@ export class ConsumeSession implements StreamListener<ConsumeRequest>, Claimant,
     this.#endIfDone();
   }
 
-  #pull(request: PullRequest): void {
-    if (this.#pulls.has(request.requestId)) throw requestIdInUse(request.requestId);
-    this.services.pulls.open(request, this.caller, this);
+  /** A request for a session that is not there gets one of its own, which takes acks and refuses settlements. */
+  #streamFor({ sessionId, join }: wire.SessionRequest): MemberStream {
+    const known = this.#members.get(sessionId);
+    if (known && !join) return known;
+    if (known) throw new HoldMQError('INVALID_ARGUMENT', `Session ${sessionId} has joined already.`, 'Join once.');
+    if (join && this.#members.size >= MAX_SESSIONS_PER_STREAM)
+      throw busy(`The stream has ${MAX_SESSIONS_PER_STREAM} sessions.`);
+    const { groups, groupCalls } = this.services;
+    const { catalog, store, logger } = this.context;
+    const onOver = (): void => void this.#members.delete(sessionId);
+    const member = new MemberStream(sessionId, this, groups, groupCalls, catalog, store, logger, onOver);
+    if (join) this.#members.set(sessionId, member);
+    return member;
+  }
+
+  #pull(request: wire.PullRequest): void {
+    try {
+      if (this.#pulls.has(request.requestId)) throw requestIdInUse(request.requestId);
+      this.services.pulls.open(request, this.caller, this);
+    } catch (thrown) {
+      this.#refuse(request.requestId, thrown);
+    }
   }
 
   #cancel(requestId: number): void {
@@ -145,42 +175,23 @@ export class ConsumeSession implements StreamListener<ConsumeRequest>, Claimant,
     if (pull) this.services.pulls.drop(pull);
   }
 
-  #attempt(requestId: number, step: () => void): void {
-    try {
-      step();
-    } catch (thrown) {
-      this.refuse(requestId, thrown);
-    }
-  }
-
-  /** Makes a change at once, and answers when it is on disk. */
-  async #store(requestId: number, change: () => void | Promise<PendingRetry | undefined | void>): Promise<void> {
-    this.#unsynced++;
-    try {
-      if (this.#unsynced > MAX_UNSYNCED_REQUESTS)
-        throw busy(`${MAX_UNSYNCED_REQUESTS} requests are waiting for the disk.`);
-      const retry = (await change()) ?? undefined;
-      await this.context.store.synced();
-      this.#outbox.frameFor(OUTCOME_BYTES).outcomes.push({ requestId, retry });
-    } catch (thrown) {
-      this.refuse(requestId, thrown);
-    }
-    this.#unsynced--;
-    this.#endIfDone();
+  #refuse(requestId: number, thrown: unknown): void {
+    const error = refusalFor(thrown, this.context.logger);
+    this.#outbox.frameFor(refusalBytes(error)).outcomes.push({ requestId, error });
   }
 
   /** One timer for each stretch of silence, not for each frame. */
-  #watchSilence(delayMs: number, lastChance = false): void {
-    const { clock, logger } = this.context;
+  #watchSilence(delayMs: number, isLastChance = false): void {
+    const { clock } = this.context;
     this.#silence = clock.after(delayMs, () => {
       this.#silence = undefined;
-      const leftMs = this.#heardAtMs + TIMING.silenceMs - clock.monotonicMs();
-      if (this.claims.size === 0) return;
-      if (leftMs > 0) return this.#watchSilence(leftMs);
-      if (!lastChance) return this.#watchSilence(LAST_WORD_MS, true);
-      const { group, memberId } = this.claims.values().next().value!.request;
-      logger.warn({ group, member: memberId, queues: this.claims.size }, 'A silent consumer has lost its leases');
-      this.services.leases.evict(this);
+      const silentMs = clock.monotonicMs() - this.#heardAtMs;
+      const leftMs = (member: MemberStream): number => (member.sessionTimeoutMs ?? TIMING.silenceMs) - silentMs;
+      const overdue = [...this.#members.values()].filter((member) => leftMs(member) <= 0);
+      if (overdue.length > 0 && !isLastChance) return this.#watchSilence(LAST_WORD_MS, true);
+      for (const member of overdue) member.expire(sessionExpired());
+      const nextMs = Math.min(TIMING.silenceMs, ...[...this.#members.values()].map(leftMs));
+      if (this.#members.size > 0) this.#watchSilence(Math.max(LAST_WORD_MS, nextMs));
     });
   }
 

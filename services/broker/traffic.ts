@@ -1,6 +1,4 @@
-import { sameFilter } from '../protocol/filter/filter';
-import type { Filter } from '../protocol/generated/wire';
-import type { Cursor, Store } from './store/store';
+import type { Store } from './store/store';
 
 /** What one group, or all readers that keep none, took from one topic. */
 export class ReaderTraffic {
@@ -20,16 +18,9 @@ export class TopicTraffic {
   readonly readers = new Map<string, ReaderTraffic>();
 }
 
-interface FilterTally {
-  readonly filter: Filter | null;
-  matched: number;
-  filteredOut: number;
-}
-
 /** Counts since the broker started. They are plain numbers, so that the hot path only adds. */
 export class Traffic {
   readonly topics = new Map<string, TopicTraffic>();
-  readonly #tallies = new WeakMap<Cursor, FilterTally>();
 
   ofTopic(topic: string): TopicTraffic {
     let traffic = this.topics.get(topic);
@@ -42,14 +33,6 @@ export class Traffic {
     let traffic = readers.get(group);
     if (!traffic) readers.set(group, (traffic = new ReaderTraffic()));
     return traffic;
-  }
-
-  /** A new filter starts a new tally. */
-  ofFilter(cursor: Cursor, filter: Filter | null): FilterTally {
-    let tally = this.#tallies.get(cursor);
-    if (tally && sameFilter(tally.filter, filter)) return tally;
-    this.#tallies.set(cursor, (tally = { filter, matched: 0, filteredOut: 0 }));
-    return tally;
   }
 
   forgetDeleted(specs: Store['specs']): void {

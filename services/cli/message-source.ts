@@ -96,7 +96,8 @@ export function groupSource(group: string, options: SourceOptions): MessageSourc
   const cluster = new Cluster(connection);
   let ready = deferred();
   const wake = (): void => ready.resolve();
-  const engine = new ConsumerEngine(cluster, { group, from, pullBatchSize: PULL_BATCH_SIZE }, { onReady: wake });
+  const engine = new ConsumerEngine(cluster, { group, from, pullBatchSize: PULL_BATCH_SIZE }, {});
+  const worker = engine.addWorker(wake, PULL_BATCH_SIZE);
   signal.addEventListener('abort', wake);
   return {
     async start() {
@@ -107,13 +108,16 @@ export function groupSource(group: string, options: SourceOptions): MessageSourc
       // Output into a pager can wait for as long as its reader likes.
       const demand = { maxMessages, maxBytes: MIB, batch: true, timeoutMs: LIMITS.delayMs };
       ready = deferred();
-      let deliveries = engine.take(demand);
+      worker.setRoom(maxMessages);
+      let deliveries = worker.take(demand);
       if (deliveries.length === 0 && (await finishesWithin(cluster.environment.clock, waitMs, ready.promise))) {
-        deliveries = engine.take(demand);
+        deliveries = worker.take(demand);
       }
+      if (deliveries.length > 0) worker.setRoom(0);
       return {
         messages: deliveries.map(({ message }) => message),
-        settle: (written) => deliveries.forEach((delivery) => (written ? delivery.ack() : delivery.giveBack())),
+        settle: (written) =>
+          deliveries.forEach((delivery) => (written ? delivery.ack() : delivery.giveBack('unstarted'))),
       };
     },
     behind: () => engine.behind,

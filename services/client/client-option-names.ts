@@ -50,6 +50,7 @@ const OPTION_NAMES = {
     'bufferBytesPerQueue',
     'bufferBytes',
     'drainTimeoutMs',
+    'sessionTimeoutMs',
     'concurrency',
     'handlerTimeoutMs',
     'consumeMessageBatchMaxSize',

@@ -8,6 +8,8 @@ import type { Cluster } from './cluster/cluster';
 
 /** Keeps a frame under the broker's limit even if each request has the longest filter or error text. */
 const REQUESTS_PER_FRAME = 256;
+/** A join can have eight filters. */
+const REQUESTS_PER_JOIN = 8;
 
 /** Called once, and never from within the call that made the request. */
 export type OnAnswer<Answer> = (answer: Answer | HoldMQError) => void;
@@ -16,12 +18,12 @@ export interface ConsumeStreamListener {
   onOpen?(): void;
   /** The stream is lost. Next, every request that it had not answered fails with this error. */
   onClose?(error: HoldMQError): void;
-  onNotice?(notice: wire.Notice): void;
+  onEvent?(event: wire.SessionEvent): void;
   /** The broker heard the stream after this monotonic time. */
   onHeard?(sinceMs: number): void;
 }
 
-type Frame = Required<wire.ConsumeRequestInput>;
+type Frame = Required<Pick<wire.ConsumeRequestInput, 'pulls' | 'cancelledPulls' | 'ping'>>;
 
 interface Pending {
   readonly onAnswer: OnAnswer<never>;
@@ -43,6 +45,8 @@ export class ConsumeStream {
   #flushScheduled = false;
   #lastRequestId = 0;
   #heardAtMs = 0;
+  /** Heartbeats since the broker was last heard. Time in which this process did not run is not held against it. */
+  #unansweredBeats = 0;
   #answered = false;
   #goingAway = false;
   #closed = false;
@@ -74,40 +78,38 @@ export class ConsumeStream {
     return this.#stream.current !== undefined;
   }
 
-  /** The broker's last word was that it is stopping, and keeps the leases for when it is back. */
+  /** The broker's last word was that it is stopping, and keeps the sessions for when it is back. */
   get goingAway(): boolean {
     return this.#goingAway;
   }
 
-  /** Like the other requests, it sets and returns the request's id. */
+  /** A read by offset. It sets and returns the request's id. */
   pull(request: wire.PullRequestInput, onAnswer: OnAnswer<wire.PullResponse>): number {
-    return this.#ask(this.#frame().pulls, request, onAnswer, this.#clock.monotonicMs() + this.pullTimeoutMs);
+    // Ids are 32 bits on the wire.
+    this.#lastRequestId = (this.#lastRequestId % 0x3fffffff) + 1;
+    request.requestId = this.#lastRequestId;
+    this.#frame().pulls.push(request);
+    this.#pending.set(request.requestId, { onAnswer, deadlineMs: this.#clock.monotonicMs() + this.pullTimeoutMs });
+    return request.requestId;
   }
 
-  acquire(request: wire.AcquireInput, onAnswer: OnAnswer<wire.Grant>): number {
-    return this.#ask(this.#frame().acquires, request, onAnswer);
-  }
-
-  ack(request: wire.AckInput, onAnswer: OnAnswer<wire.Outcome>): number {
-    return this.#ask(this.#frame().acks, request, onAnswer);
-  }
-
-  nack(request: wire.NackInput, onAnswer: OnAnswer<wire.Outcome>): number {
-    return this.#ask(this.#frame().nacks, request, onAnswer);
-  }
-
-  release(request: wire.ReleaseInput, onAnswer: OnAnswer<wire.Outcome>): number {
-    return this.#ask(this.#frame().releases, request, onAnswer);
+  /** Sends at once, on the stream that is open. The answers come to `onEvent`. */
+  sendForSessions(requests: readonly wire.SessionRequestInput[]): void {
+    let sessions: wire.SessionRequestInput[] = [];
+    let weight = 0;
+    for (const request of requests) {
+      sessions.push(request);
+      weight += 1 + (request.settlements?.length ?? 0) + (request.join ? REQUESTS_PER_JOIN : 0);
+      if (weight < REQUESTS_PER_FRAME && request !== requests.at(-1)) continue;
+      this.#stream.current?.send({ sessions });
+      sessions = [];
+      weight = 0;
+    }
   }
 
   /** The pull will not be answered. */
   cancelPull(requestId: number): void {
     if (this.#pending.delete(requestId)) this.#frame().cancelledPulls.push(requestId);
-  }
-
-  /** Stops waiting for an answer, as after withdrawing an `Acquire`. */
-  forget(requestId: number): void {
-    this.#pending.delete(requestId);
   }
 
   /** Fails the unanswered requests, and any later ones, with `CLOSED`. */
@@ -119,25 +121,10 @@ export class ConsumeStream {
     this.#scheduleFlush();
   }
 
-  #ask<Request extends { requestId?: number }>(
-    list: Request[],
-    request: Request,
-    onAnswer: OnAnswer<never>,
-    deadlineMs = Infinity,
-  ): number {
-    // Ids are 32 bits on the wire, and an `Acquire` can wait while they go round.
-    do this.#lastRequestId = (this.#lastRequestId % 0x3fffffff) + 1;
-    while (this.#pending.has(this.#lastRequestId));
-    request.requestId = this.#lastRequestId;
-    list.push(request);
-    this.#pending.set(request.requestId, { onAnswer, deadlineMs });
-    return request.requestId;
-  }
-
   /** The frame that the next request goes in. */
   #frame(): Frame {
     if (this.#frames.length === 0 || this.#requestsInFrame === REQUESTS_PER_FRAME) {
-      this.#frames.push({ acks: [], acquires: [], nacks: [], releases: [], pulls: [], cancelledPulls: [], ping: 0 });
+      this.#frames.push({ pulls: [], cancelledPulls: [], ping: 0 });
       this.#requestsInFrame = 0;
     }
     this.#requestsInFrame++;
@@ -160,6 +147,7 @@ export class ConsumeStream {
 
   #opened(): void {
     this.#answered = false;
+    this.#unansweredBeats = 0;
     this.#heardAtMs = this.#clock.monotonicMs();
     this.#ping();
     this.listener.onOpen?.();
@@ -173,13 +161,13 @@ export class ConsumeStream {
   #received(frame: wire.ConsumeResponse): void {
     this.#goingAway = frame.goingAway || (this.#goingAway && this.#answered);
     this.#answered = true;
-    for (const grant of frame.grants) this.#answer(grant.requestId, grant);
     for (const pull of frame.pulls) this.#answer(pull.requestId, pull);
     for (const outcome of frame.outcomes) {
       this.#answer(outcome.requestId, outcome.error ? errorFromWire(outcome.error) : outcome);
     }
-    for (const notice of frame.notices) this.listener.onNotice?.(notice);
+    for (const event of frame.events) this.listener.onEvent?.(event);
     if (frame.pong === 0) return;
+    this.#unansweredBeats = 0;
     this.#heardAtMs = Math.max(this.#heardAtMs, frame.pong - 1);
     this.listener.onHeard?.(frame.pong - 1);
   }
@@ -193,7 +181,9 @@ export class ConsumeStream {
   #beat(): void {
     const nowMs = this.#clock.monotonicMs();
     if (!this.open) return;
-    if (nowMs - this.#heardAtMs >= TIMING.silenceMs) return this.#redial(this.#trouble('TIMEOUT', 'has fallen silent'));
+    if (++this.#unansweredBeats * TIMING.heartbeatMs >= TIMING.silenceMs) {
+      return this.#redial(this.#trouble('TIMEOUT', 'has fallen silent'));
+    }
     this.#ping();
     for (const [requestId, { onAnswer, deadlineMs }] of this.#pending) {
       if (deadlineMs > nowMs) continue;
@@ -213,7 +203,7 @@ export class ConsumeStream {
   #probe(): void {
     const askedAtMs = Math.floor(this.#clock.monotonicMs());
     this.#ping();
-    const check = this.#clock.every(TIMING.reclaimAfterCloseMs, () => {
+    const check = this.#clock.every(TIMING.resumeAfterCloseMs, () => {
       check.cancel();
       if (this.open && this.#heardAtMs < askedAtMs) this.#redial(this.#trouble('UNAVAILABLE', 'has moved'));
     });

@@ -21,6 +21,11 @@ export const LIMITS = {
   retryAttempts: 1_000_000,
   segmentBytes: 1024 * MIB,
   holdMs: 5 * 60_000,
+  sessionTimeoutMs: 3_600_000,
+  /** Messages in one settlement, other than an ack. */
+  settledMessages: 16_384,
+  /** The different filters with which one group reads one topic. */
+  filtersPerSubscription: 8,
   delayMs: 366 * 24 * 3_600_000,
   /** What is kept of a handler's error. */
   errorCharacters: 2048,

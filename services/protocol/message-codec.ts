@@ -151,17 +151,26 @@ export function decodeMessage(bytes: Buffer): Message {
   return message;
 }
 
-/** The order key of a message that a broker has accepted, for a fraction of the cost of decoding it. */
-export function orderKeyOf(bytes: Buffer): string {
-  let orderKey = '';
-  for (const reader = new Reader(bytes, bytes.length); reader.at < reader.end;) {
-    const field = reader.header();
-    if (field === ORDER_KEY) orderKey = reader.text();
-    else if ((field & 7) === DELIMITED) reader.step(reader.header());
-    else if ((field & 7) === VARINT) reader.varint();
-    else reader.skip(field);
+/**
+ * Whether the message between two places in `bytes` has an order key, for a fraction of the cost of decoding it. It is
+ * for stored messages, and never throws: of one that has been damaged since, it says either.
+ */
+export function hasOrderKey(bytes: Buffer, start: number, end: number): boolean {
+  const reader = new Reader(bytes, end);
+  let found = false;
+  try {
+    for (reader.at = start; reader.at < end;) {
+      const field = reader.header();
+      const length = (field & 7) === DELIMITED ? reader.header() : undefined;
+      if (field === ORDER_KEY) found = length !== 0;
+      if (length !== undefined) reader.step(length);
+      else if ((field & 7) === VARINT) reader.varint();
+      else reader.skip(field);
+    }
+  } catch (error) {
+    if (!(error instanceof HoldMQError)) throw error;
   }
-  return orderKey;
+  return found;
 }
 
 function varintSize(value: number): number {

@@ -11,13 +11,13 @@ import { unary, type Handlers } from '../../runtime/rpc/handlers';
 import type { Caller } from '../../runtime/security/caller';
 import type { BrokerContext } from '../broker-context';
 import type { BrokerParts } from '../broker-parts';
-import { progressOf } from '../groups/progress';
 import { findMessages } from './find-messages';
+import { filterChangesOf, progressOf } from './progress';
 
 const MAX_LISTED_TRANSACTIONS = 1000;
 
 export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDefinition> {
-  const { context, leases, settlements } = parts;
+  const { context, groups } = parts;
   const { catalog, store } = context;
   return {
     DescribeBroker: unary((_request, { caller }) => {
@@ -28,7 +28,11 @@ export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDe
     GetProgress: unary(async (request, { caller }) => {
       caller.require('any', 'group', request.group);
       const group = await catalog.patiently(() => catalog.group(request.group, request.minVersion));
-      return { queues: await progressOf(group, context, leases), deadLetters: store.deadLetters.count(group.id) };
+      return {
+        queues: await progressOf(group, context, groups),
+        filterChanges: filterChangesOf(group, store),
+        deadLetters: store.deadLetters.count(group.id),
+      };
     }),
 
     PreviewReset: unary((request, { caller }) => {
@@ -43,7 +47,7 @@ export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDe
 
     DeadLetterMessage: unary(async (request, { caller }) => {
       caller.require('admin', 'group', request.group);
-      await settlements.setAside(request);
+      await groups.setAside(request, request.queueId, request.offset);
       await store.synced();
       return {};
     }),
@@ -87,7 +91,8 @@ async function describeBroker(caller: Caller, parts: BrokerParts): Promise<Descr
     ...figures,
     name,
     startedAtMs: parts.startedAtMs,
-    heldPulls: parts.pulls.holds.count,
+    heldPulls: parts.heldPulls,
+    epoch: parts.epochs.current,
     drained: closed && drained,
     topics: topics.map((topic) => {
       const { messages, readers } = traffic.ofTopic(topic.name);

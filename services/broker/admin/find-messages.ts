@@ -1,6 +1,7 @@
 import { HoldMQError } from '../../protocol/errors';
 import type {
   DeliveryState,
+  Filter,
   FindMessagesRequest,
   FindMessagesResponseInput,
   FoundMessageInput,
@@ -86,8 +87,9 @@ async function fateIn(group: GroupSpec, message: Message, place: Place, parts: B
   const { topic, queueId, offset } = place;
   const cursorsOn = (id: number): Cursor[] =>
     store.groups.cursorsOf(group.id).filter((cursor) => cursor.topicId === topic.id && cursor.queueId === id);
-  const { filter } = group.subscriptions.find(({ topicId }) => topicId === topic.id)!;
-  const wanted = filters.compile(filter).matches(message);
+  const subscription = { groupId: group.id, topicId: topic.id };
+  const wantedBy = (set: readonly Filter[]): boolean => set.some((filter) => filters.compile(filter).matches(message));
+  const wanted = wantedBy(store.groups.filtersOf(subscription));
   const untouched: Fate = { state: wanted ? 'DELIVERY_STATE_WAITING' : 'DELIVERY_STATE_FILTERED_OUT' };
   const cursors = cursorsOn(queueId);
   if (offset === undefined) return untouched;
@@ -106,7 +108,11 @@ async function fateIn(group: GroupSpec, message: Message, place: Place, parts: B
   if (!later) {
     const reasons = cursors.map((cursor) => cursor.unhandled.reasonAt(offset));
     const [reason, state] = SETTLED_STATES.find(([candidate]) => reasons.includes(candidate))!;
-    return wanted || reason === 'dead-lettered' ? { state } : untouched;
+    if (reason === 'dead-lettered') return { state };
+    if (reason !== undefined) return wanted ? { state } : untouched;
+    const verdicts = store.groups.rosterOf(subscription)?.filtersWhenSettled(queueId, offset)?.map(wantedBy);
+    if (!verdicts || new Set(verdicts).size > 1) return { state: 'DELIVERY_STATE_UNKNOWN' };
+    return { state: (verdicts[0] ?? wanted) ? state : 'DELIVERY_STATE_FILTERED_OUT' };
   }
   const { attempts, lastError } = later.failure;
   if (later.state === 'dead') return { state: 'DELIVERY_STATE_DEAD', attempts, lastError };
@@ -116,8 +122,8 @@ async function fateIn(group: GroupSpec, message: Message, place: Place, parts: B
 }
 
 /** Undefined if it has not been pulled. */
-function unsettledFate(cursor: Cursor, offset: number, { leases }: BrokerParts): Fate | undefined {
+function unsettledFate(cursor: Cursor, offset: number, { groups }: BrokerParts): Fate | undefined {
   const failure = cursor.failures.get(offset);
   if (failure) return { state: 'DELIVERY_STATE_RETRYING', attempts: failure.attempts, lastError: failure.lastError };
-  return offset < (leases.on(cursor)?.pulledTo ?? 0) ? { state: 'DELIVERY_STATE_IN_FLIGHT' } : undefined;
+  return groups.queueOf(cursor)?.leases.at(offset) ? { state: 'DELIVERY_STATE_IN_FLIGHT' } : undefined;
 }

@@ -1,184 +1,221 @@
-import { HoldMQError, quote } from '../../protocol/errors';
-import type {
-  Ack,
-  DeadLetterMessageRequest,
-  Extension,
-  Nack,
-  PendingRetry,
-  SettleRequest,
-} from '../../protocol/generated/wire';
-import { LIMITS } from '../../protocol/limits';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
-import { retryDelayMs } from '../../protocol/specs';
-import type { Caller } from '../../runtime/security/caller';
-import type { BrokerContext } from '../broker-context';
-import { overLimit } from '../refusals';
-import type { Cursor } from '../store/store';
-import { leaseLost, type Claimant, type Lease } from './lease';
-import type { LeaseService } from './lease-service';
-import { pendingRetry } from './pending-retry';
-import { namesIn, readCursorToken, requireConsumer, stampOf, type Names } from './tokens';
+import { HoldMQError } from '../../protocol/errors';
+import { offsetsInRanges, toRanges } from '../../protocol/ranges';
+import type { Clock } from '../../runtime/clock';
+import { busy } from '../refusals';
+import type { Store } from '../store/store';
+import { DELIVERY_LIMITS, type DeliveryTotals } from './delivery-limits';
+import type { Epochs } from './epochs';
+import type { Attempt, FailureReport, Failures } from './failures';
+import type { GroupQueue } from './group-queue';
+import { keyAt } from './lease-table';
+import type { GroupMember } from './member';
+import type { Receipts } from './receipts';
 
-/** An owner that is not told of an outside ack only handles the message once more. */
-const MAX_OFFSETS_NOTICED_PER_ACK = 65_536;
+/** What a member says became of its messages, other than that they were handled. */
+export type MemberVerdict =
+  | { readonly kind: 'failed'; readonly report: FailureReport; readonly timedOut: boolean }
+  | { readonly kind: 'unstarted' | 'aborted' | 'crashed' }
+  | { readonly kind: 'receipt'; readonly timeoutMs: number; readonly retryDelayMs: number | undefined };
 
-/** Where a settlement came from: a consumer's stream, or a caller alone. */
-type Origin = Claimant | { readonly caller: Caller };
+/** What somebody with a message's handle says of it. */
+export type OutsideVerdict =
+  | { readonly kind: 'handled' | 'unstarted' }
+  | { readonly kind: 'failed'; readonly report: FailureReport }
+  | { readonly kind: 'extended'; readonly timeoutMs: number };
 
-const isOwner = (lease: Lease, origin: Origin): boolean => lease.owner?.claimant === origin;
-
-/** Cutting a text can split a surrogate pair, which no strict protobuf parser would take. */
-const shortened = (error: string): string => Buffer.from(error.slice(0, LIMITS.errorCharacters)).toString();
-
-function checkOffset({ queue }: Cursor, offset: number): void {
-  if (offset < queue.maxOffset) return;
-  const problem = `The queue has no offset ${offset}; its next message will get ${queue.maxOffset}.`;
-  throw new HoldMQError('MESSAGE_NOT_FOUND', problem, 'Give the offset of a message that was pulled.');
+export interface QueueRanges {
+  readonly queue: GroupQueue;
+  readonly ranges: readonly number[];
 }
 
-function checkRanges(ranges: readonly number[]): void {
-  if (ranges.length % 2 === 0 && ranges.every((end, at) => at % 2 === 0 || ranges[at - 1]! <= end)) return;
-  const remedy = 'Give pairs: the first offset of a range, and the one after its last.';
-  throw new HoldMQError('INVALID_ARGUMENT', 'The ranges of the ack are not pairs of rising offsets.', remedy);
-}
+export const leaseLost = (): HoldMQError =>
+  new HoldMQError('LEASE_LOST', 'The message is no longer with this holder.', 'Drop it; it comes again if it is due.');
 
-/** Acks, nacks and what follows from them. The caller waits for the store's sync before it answers. */
+const offsetsOf = (attempts: readonly Attempt[]): number[] => attempts.map(({ offset }) => offset);
+
+/** Ends the leases of a subscription's messages, and records why. */
 export class Settlements {
   constructor(
-    private readonly context: BrokerContext,
-    private readonly leases: LeaseService,
+    private readonly store: Store,
+    private readonly failures: Failures,
+    private readonly receipts: Receipts,
+    private readonly epochs: Epochs,
+    private readonly totals: DeliveryTotals,
+    private readonly clock: Clock,
   ) {}
 
-  /** An ack is a fact, so it needs no lease. */
-  ack({ cursorToken, ranges, unhurried }: Ack, origin: Origin): void {
-    const { cursor, reach } = this.#cursorOf(cursorToken, origin.caller);
-    checkRanges(ranges);
-    // What lies beyond the reach of the token's run is not what its holder saw there.
-    const seen = ranges.map((offset) => Math.min(offset, reach));
-    const lease = this.leases.on(cursor);
-    const news = lease && !isOwner(lease, origin) ? inFlightWithin(lease, seen) : [];
-    this.context.store.groups.ack(cursor, seen, unhurried);
-    for (const offset of news) lease!.notify({ kind: 'NOTICE_KIND_SETTLED', offset });
+  /**
+   * An ack is a fact, whoever gives it. The order keys of the member's own messages are free at once: if the broker
+   * loses the ack, the member repeats it before anything else is handed out. Any other member that has one of the
+   * messages keeps it until it has stopped its handler. The caller waits for the store's sync before it answers.
+   */
+  ack(acks: readonly QueueRanges[], member: GroupMember | undefined, deferSync = false): void {
+    const news = acks.map(({ queue, ranges }) => this.#effectsOfAck(queue, ranges, member));
+    const stored = acks.map(({ queue, ranges }) => ({ cursor: queue.cursor, ranges }));
+    this.store.groups.ack(stored, { deferSync });
+    for (const tell of news) tell();
+    if (member) for (const { queue, ranges } of acks) queue.release(member, ranges);
   }
 
-  /** Resolves with the retry that the owner is to make, unless the message has left the queue. */
-  async nack(nack: Nack, origin: Origin): Promise<PendingRetry | undefined> {
-    const lease = this.leases.find(nack.leaseToken, origin.caller);
-    const { offset, delayMs = 0 } = nack;
-    checkOffset(lease.cursor, offset);
-    if (delayMs > LIMITS.delayMs) throw overLimit('The delay in milliseconds', delayMs, LIMITS.delayMs);
-    const retry = await lease.inTurn(() => this.#fail(lease, nack));
-    if (isOwner(lease, origin)) return retry;
-    if (retry) lease.notify({ kind: 'NOTICE_KIND_RETRY', offset, attempts: retry.attempts, durationMs: retry.waitMs });
-    else lease.notify({ kind: 'NOTICE_KIND_SETTLED', offset });
-    return retry;
-  }
-
-  /** A settlement from outside the owner's stream. */
-  async settle({ ack, nack, extension }: SettleRequest, caller: Caller): Promise<void> {
-    requireConsumer(caller, namesIn(ack?.cursorToken ?? nack?.leaseToken ?? extension?.leaseToken ?? ''));
-    if ([ack, nack, extension].filter(Boolean).length !== 1) {
-      throw new HoldMQError('INVALID_ARGUMENT', 'The request is not one settlement.', 'Set ack, nack or extension.');
-    }
-    if (ack) this.ack(ack, { caller });
-    if (nack) await this.nack(nack, { caller });
-    if (extension) this.#extend(extension, caller);
-  }
-
-  /** An operator sets a stuck message aside, for every instance that has not acknowledged it. */
-  async setAside({ group: groupName, topic: topicName, queueId, offset }: DeadLetterMessageRequest): Promise<void> {
-    const { catalog, store } = this.context;
-    const { group, topic } = catalog.subscribed(groupName, topicName);
-    if (queueId !== RETRY_QUEUE_ID) catalog.checkQueueId(topic, queueId);
-    const cursors = store.groups
-      .cursorsOf(group.id)
-      .filter((cursor) => cursor.topicId === topic.id && cursor.queueId === queueId && !cursor.isAcked(offset));
-    if (cursors.length === 0) {
-      const problem = `Group ${quote(group.name)} is already done with offset ${offset} of that queue.`;
-      throw new HoldMQError('MESSAGE_NOT_FOUND', problem, `See what is stuck: holdmq group progress ${group.name}`);
-    }
-    for (const cursor of cursors) {
-      checkOffset(cursor, offset);
-      const lastError = cursor.failures.get(offset)?.lastError ?? 'Set aside by an operator.';
-      await this.#deadLetter(cursor, { group: group.name, topic: topic.name }, offset, { lastError });
-      this.leases.on(cursor)?.notify({ kind: 'NOTICE_KIND_SETTLED', offset });
-    }
-  }
-
-  #cursorOf(token: string, caller: Caller): { cursor: Cursor; reach: number } {
-    const { store } = this.context;
-    const { queueId, instance, stamp, runId, ...names } = readCursorToken(token, caller);
-    const [group, topic] = [store.specs.group(names.group), store.specs.topic(names.topic)];
-    if (
-      group &&
-      topic &&
-      queueId >= RETRY_QUEUE_ID &&
-      queueId < topic.queues &&
-      group.broadcast === (instance !== '')
-    ) {
-      const cursor = store.groups.cursor({ groupId: group.id, topicId: topic.id, queueId, instance });
-      const reach = cursor && stampOf(cursor) === stamp ? store.reach(cursor.queue, runId) : undefined;
-      if (cursor && reach !== undefined) return { cursor, reach };
-    }
-    const problem = `The position of group ${quote(names.group)} on that queue has been reset or removed since.`;
-    throw new HoldMQError('CURSOR_RESET', problem, 'Drop the message; it comes again if it is still wanted.');
-  }
-
-  async #fail({ cursor, terms }: Lease, nack: Nack): Promise<PendingRetry | undefined> {
-    const { catalog, clock, store, traffic } = this.context;
-    const { offset } = nack;
-    if (cursor.retired) throw leaseLost();
-    if (cursor.isAcked(offset)) return undefined;
-    const { retry: policy, broadcast } = catalog.group(terms.group);
-    // A broadcast group has no retry queue: it would go to one instance, not to the one that failed.
-    const inPlace = nack.inPlace || broadcast;
-    const known = cursor.failures.get(offset);
-    const attempts = Math.max(1, nack.attempt, known?.attempts ?? 0);
-    const lastError = shortened(nack.error);
-
-    if (nack.deadLetter || attempts >= policy!.maxAttempts) {
-      await this.#deadLetter(cursor, terms, offset, { attempts, lastError });
-      return undefined;
-    }
-    const nowMs = clock.nowMs();
-    if (inPlace && known?.attempts === attempts) return pendingRetry(offset, known, nowMs);
-    const failure = { attempts, lastError, dueAtMs: nowMs + (nack.delayMs ?? retryDelayMs(policy!, attempts)) };
-    if (inPlace) store.groups.failInPlace(cursor, offset, failure);
-    else if (!(await store.groups.retry(cursor, offset, failure))) return undefined;
-    traffic.ofReader(terms.topic, terms.group).retries++;
-    return inPlace ? pendingRetry(offset, failure, nowMs) : undefined;
-  }
-
-  async #deadLetter(
-    cursor: Cursor,
-    { group, topic }: Names,
-    offset: number,
-    failure: { attempts?: number; lastError: string },
+  /**
+   * Takes messages from a member, with the later ones of their order keys. `onReleased` is called in the very tick in
+   * which the member loses them, so that it can tell which of the messages that it was sent are still its own.
+   */
+  async fromMember(
+    member: GroupMember,
+    queue: GroupQueue,
+    attempts: readonly Attempt[],
+    verdict: MemberVerdict,
+    onReleased: () => void,
   ): Promise<void> {
-    const { store, traffic } = this.context;
-    if (await store.groups.deadLetter(cursor, offset, failure)) traffic.ofReader(topic, group).deadLetters++;
+    const held = attempts.filter(({ offset }) => queue.leases.at(offset)?.holder === member);
+    const earlier = member.settled;
+    const recorded = this.#record(member, queue, attempts, held, verdict);
+    // Settlements take effect in their order, or one could take away what was handed out again after a later one.
+    const settled = Promise.allSettled([earlier, recorded]).then(async () => {
+      await recorded;
+      queue.release(member, queue.withFollowers(member, offsetsOf(held)));
+      if (verdict.kind === 'receipt' && !queue.cursor.retired) this.receipts.lease(queue, offsetsOf(held));
+      if (held.some(({ offset }) => offset === member.startedAlone?.offset)) member.startedAlone = undefined;
+      onReleased();
+    });
+    // The failure goes to the caller.
+    member.settled = settled.catch(() => undefined);
+    await settled;
   }
 
-  #extend({ leaseToken, offset, durationMs }: Extension, caller: Caller): void {
-    const lease = this.leases.find(leaseToken, caller);
-    checkOffset(lease.cursor, offset);
-    if (lease.cursor.isAcked(offset)) {
-      throw new HoldMQError('INVALID_HANDLE', 'The message has been settled already.', 'There is nothing to extend.');
+  /** For messages that are with a receipt. */
+  async ofReceipts(queue: GroupQueue, attempts: readonly Attempt[], verdict: OutsideVerdict): Promise<void> {
+    const held = offsetsOf(attempts.filter((attempt) => this.receipts.holds(queue, attempt)));
+    if (verdict.kind === 'handled') this.#ackAttempts(queue, attempts);
+    else this.#refuseLost(queue, attempts, held, verdict);
+    if (verdict.kind === 'extended') this.receipts.extend(queue, held, verdict.timeoutMs);
+    else if (verdict.kind === 'failed') await this.receipts.fail(queue, held, verdict.report);
+    else await this.receipts.end(queue, held, { raisesEpoch: false });
+  }
+
+  /** For messages that are with a member, or were. It is told, and lets go of them itself. */
+  async onBehalfOf(
+    member: GroupMember | undefined,
+    queue: GroupQueue,
+    attempts: readonly Attempt[],
+    verdict: OutsideVerdict,
+  ): Promise<void> {
+    if (verdict.kind === 'handled') return this.#ackAttempts(queue, attempts);
+    if (member && !(member.declared && member.listener)) {
+      throw new HoldMQError('UNAVAILABLE', "The message's holder is not connected.", 'Try again.');
     }
-    if (!lease.owner) throw new HoldMQError('UNAVAILABLE', "The message's owner is not connected.", 'Try again.');
-    lease.notify({ kind: 'NOTICE_KIND_EXTENDED', offset, durationMs });
+    const held = attempts.filter(({ offset }) => member && queue.leases.at(offset)?.holder === member);
+    this.#refuseLost(queue, attempts, offsetsOf(held), verdict);
+    if (!member) return;
+    if (verdict.kind === 'failed') {
+      for (const attempt of held) await this.#fail(member, queue, [attempt], verdict.report);
+    }
+    const extendedMs = verdict.kind === 'extended' ? verdict.timeoutMs : undefined;
+    for (const offset of queue.offsetsOf(member, toRanges(offsetsOf(held)))) {
+      member.listener?.onNotice(queue.cursor, offset, extendedMs);
+    }
+  }
+
+  /** An operator makes a message a dead letter, wherever it is. */
+  async setAside(queue: GroupQueue, offset: number): Promise<void> {
+    const lastError = queue.cursor.failures.get(offset)?.lastError ?? 'Set aside by an operator.';
+    await this.failures.deadLetter(queue, offset, lastError);
+    const holder = queue.leases.at(offset)?.holder;
+    if (!holder) queue.onAckedUnseen();
+    else if (holder === 'retry-delay') queue.release(holder, [offset, offset + 1]);
+    else if (holder !== 'receipt') holder.listener?.onNotice(queue.cursor, offset);
+    else if (!queue.endingReceipts.has(offset)) await this.receipts.end(queue, [offset], { raisesEpoch: true });
+  }
+
+  #ackAttempts(queue: GroupQueue, attempts: readonly Attempt[]): void {
+    this.ack([{ queue, ranges: toRanges(offsetsOf(attempts)) }], undefined);
+  }
+
+  /** Works out, before an ack is stored, whom it concerns besides its sender. Returns how to tell them. */
+  #effectsOfAck(queue: GroupQueue, ranges: readonly number[], sender: GroupMember | undefined): () => void {
+    const { cursor } = queue;
+    const others: { holder: GroupMember; offset: number }[] = [];
+    let unseen = 0;
+    for (let at = 0; at < ranges.length; at += 2) {
+      unseen += cursor.unackedBetween(ranges[at]!, ranges[at + 1]!);
+      for (const { holder, from, to } of queue.leases.between(ranges[at]!, ranges[at + 1]!)) {
+        unseen -= cursor.unackedBetween(from, to);
+        if (holder === sender || typeof holder === 'string') continue;
+        for (const offset of offsetsInRanges([from, to])) if (!cursor.isAcked(offset)) others.push({ holder, offset });
+      }
+    }
+    return () => {
+      for (const { holder, offset } of others) holder.listener?.onNotice(cursor, offset);
+      if (queue.leases.countOf('retry-delay') > 0) queue.release('retry-delay', ranges);
+      if (unseen > 0) queue.onAckedUnseen();
+    };
+  }
+
+  /** A failure that has been recorded already is no error, so that it can be repeated. */
+  #refuseLost(
+    { cursor }: GroupQueue,
+    attempts: readonly Attempt[],
+    held: readonly number[],
+    { kind }: OutsideVerdict,
+  ): void {
+    const heldOffsets = new Set(held);
+    for (const { offset, attempt } of attempts) {
+      const isSettled = cursor.isAcked(offset);
+      if (kind === 'extended' && isSettled) {
+        throw new HoldMQError('INVALID_HANDLE', 'The message has been settled already.', 'There is nothing to extend.');
+      }
+      const hasFailed = kind === 'failed' && (cursor.failures.get(offset)?.attempts ?? 0) >= attempt;
+      if (!heldOffsets.has(offset) && !isSettled && !hasFailed) throw leaseLost();
+    }
+  }
+
+  /** Resolves once the messages can safely go to somebody else. */
+  async #record(
+    member: GroupMember,
+    queue: GroupQueue,
+    attempts: readonly Attempt[],
+    held: readonly Attempt[],
+    verdict: MemberVerdict,
+  ): Promise<void> {
+    if (verdict.kind === 'unstarted') return;
+    if (verdict.kind === 'failed') await this.#fail(member, queue, held, verdict.report);
+    if (verdict.kind === 'crashed') await this.failures.recordCrash(queue, offsetsOf(held), member);
+    if (verdict.kind === 'receipt') this.#issueReceipts(member, queue, attempts, held, verdict);
+    const mayBeRunning = verdict.kind === 'failed' ? verdict.timedOut : verdict.kind !== 'receipt';
+    await (mayBeRunning ? this.epochs.raise() : this.store.synced());
+  }
+
+  #fail(member: GroupMember, queue: GroupQueue, held: readonly Attempt[], report: FailureReport): Promise<void> {
+    const failed = held.map((attempt) => ({ ...attempt, inPlace: staysInPlace(member, queue, attempt.offset) }));
+    return this.failures.record(queue, failed, report);
+  }
+
+  #issueReceipts(
+    member: GroupMember,
+    queue: GroupQueue,
+    attempts: readonly Attempt[],
+    held: readonly Attempt[],
+    { timeoutMs, retryDelayMs }: MemberVerdict & { kind: 'receipt' },
+  ): void {
+    const issuedBefore = attempts.filter((attempt) => this.receipts.holds(queue, attempt));
+    if (held.length + issuedBefore.length < attempts.length) throw leaseLost();
+    if (held.length > 0 && this.totals.receipts + held.length > DELIVERY_LIMITS.receipts) {
+      throw busy(
+        `The broker has its limit of ${DELIVERY_LIMITS.receipts} messages that were received and not settled.`,
+      );
+    }
+    const wait = { dueAtMs: this.clock.nowMs() + timeoutMs, delayMs: timeoutMs, retryDelayMs };
+    const receipts = held.map(({ offset, attempt }) => {
+      const key = keyAt(queue.leases.at(offset)!, offset);
+      return [offset, { attempt, key, inPlace: staysInPlace(member, queue, offset), ...wait }] as const;
+    });
+    this.store.groups.putReceipts(queue.cursor, receipts);
   }
 }
 
-/** The offsets in `ranges` that the lease's owner has pulled and nobody has settled. */
-function inFlightWithin({ cursor, pulledTo }: Lease, ranges: readonly number[]): number[] {
-  const offsets: number[] = [];
-  let budget = MAX_OFFSETS_NOTICED_PER_ACK;
-  for (let at = 0; at < ranges.length; at += 2) {
-    const end = Math.min(ranges[at + 1]!, pulledTo);
-    for (let offset = Math.max(ranges[at]!, cursor.floor); offset < end && budget-- > 0; offset++) {
-      if (!cursor.isAcked(offset)) offsets.push(offset);
-    }
-  }
-  return offsets;
+/** A broadcast group has no retry queue: a retry would go to any one instance, not to the one that failed. */
+function staysInPlace(member: GroupMember, { cursor, leases }: GroupQueue, offset: number): boolean {
+  const lease = leases.at(offset);
+  return member.terms!.orderly || cursor.instance !== '' || (lease !== undefined && keyAt(lease, offset) !== 0);
 }

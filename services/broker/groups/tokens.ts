@@ -12,7 +12,7 @@ export interface Names {
   readonly topic: string;
 }
 
-interface CursorClaim extends Names {
+export interface CursorClaim extends Names {
   readonly queueId: number;
   readonly instance: string;
   readonly stamp: string;
@@ -30,8 +30,6 @@ export function namesIn(token: string): Names {
   return { group, topic };
 }
 
-export const leaseToken = ({ group, topic }: Names, id: string): string => [group, topic, id].join(SEPARATOR);
-
 /** Differs once the group or the topic has been made anew, or the cursor has been reset. */
 export const stampOf = ({ groupId, topicId, generation }: Cursor): string =>
   `${crc32(groupId + topicId).toString(36)}.${generation}`;
@@ -45,11 +43,7 @@ export function readCursorToken(token: string, caller: Caller): CursorClaim {
   requireConsumer(caller, { group, topic });
   const queueId = Number(queue);
   if (runId === undefined || !Number.isInteger(queueId)) {
-    throw new HoldMQError(
-      'INVALID_HANDLE',
-      'That is not a cursor token.',
-      'Pass it on exactly as it came in the grant.',
-    );
+    throw new HoldMQError('INVALID_HANDLE', 'That is not a cursor token.', 'Pass it on exactly as it came.');
   }
   return { group, topic, queueId, instance, stamp, runId };
 }

@@ -1,7 +1,6 @@
 import type { CompiledFilter } from '../../protocol/filter/filter';
 import type { PullResponseInput } from '../../protocol/generated/wire';
 import type { Timer } from '../../runtime/clock';
-import type { Lease } from '../groups/lease';
 import type { Queue } from '../store/store';
 import type { PullLane } from './pull-lane';
 
@@ -20,7 +19,6 @@ export interface PullSource {
   readonly topic: string;
   readonly queue: Queue;
   readonly filter: CompiledFilter;
-  readonly lease: Lease | undefined;
 }
 
 /** A pull, from its arrival to its answer. A broker holds a great many, so it keeps nothing that it can do without. */

@@ -47,7 +47,7 @@ export class UnaryPulls {
         resolve(response);
       },
       onPullRefused: (_pull, thrown) => reject(thrown),
-      onPullDropped: () => reject(new HoldMQError('CLOSED', 'The lease ended, or has a newer pull.', 'Pull again.')),
+      onPullDropped: () => reject(new HoldMQError('CLOSED', 'The pull was cancelled.', 'Pull again.')),
     });
     return promise;
   }

@@ -1,5 +1,5 @@
 import { HoldMQError } from '../../protocol/errors';
-import type { Failure } from '../../protocol/generated/wire';
+import type { Failure, Filter } from '../../protocol/generated/wire';
 import { LIMITS } from '../../protocol/limits';
 import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Change } from './change';
@@ -8,10 +8,16 @@ import { entryOf, type Loaded } from './entries';
 import { measureLag, type Lag } from './lag';
 import { lookUpId } from './lookup';
 import { previewReset, type ResetPreview, type ResetToPreview } from './reset-preview';
-import type { Cursor, CursorRef, InPlaceFailure, Lease } from './state/cursor';
-import { deadLetterTopicId, retryTopicId, TIMERS, type Queue } from './state/queue';
+import type { Cursor, CursorRef, InPlaceFailure, StoredReceipt } from './state/cursor';
+import type { SubscriptionKey } from './state/operations';
+import { deadLetterTopicId, retryTopicId, subscriptionOfRetryTopic, TIMERS, type Queue } from './state/queue';
+import type { Roster, StoredMember } from './state/roster';
 
-const MAX_RANGES = 100_000;
+/** One group's reading of one topic, or one broadcast instance's. */
+export interface SubscriptionRef extends SubscriptionKey {
+  /** Empty, except in a broadcast group. */
+  readonly instance: string;
+}
 
 /** What became of a message after a group acknowledged it by failing it. */
 export interface Fate {
@@ -32,34 +38,39 @@ function checkStored({ queue }: Cursor, offset: number): void {
   throw new HoldMQError('MESSAGE_NOT_FOUND', `The queue has no offset ${offset}.`, 'See: holdmq group progress');
 }
 
-/** An acknowledgement that extends a range is always taken, so a cursor at the limit can still advance. */
-function checkRanges(cursor: Cursor, ranges: readonly number[]): void {
-  if (cursor.rangeCount + ranges.length / 2 <= MAX_RANGES) return;
-  const standsAlone = (from: number, at: number): boolean =>
-    at % 2 === 0 && from > 0 && !cursor.isAcked(from - 1) && !cursor.isAcked(ranges[at + 1]!);
-  const added = ranges.filter(standsAlone).length;
-  if (added === 0 || cursor.rangeCount + added <= MAX_RANGES) return;
-  const problem = `The queue's acknowledgements would have more than ${MAX_RANGES} gaps between them.`;
-  throw new HoldMQError('BUSY', problem, 'Settle the older messages first.');
-}
-
 const shortened = (error: string): string => error.slice(0, LIMITS.errorCharacters);
 
-/** The consumer groups' durable state: cursors, leases and failed attempts. */
+/** The consumer groups' durable state: cursors, members, filters, receipts and failed attempts. */
 export class Groups {
   constructor(private readonly core: Core) {}
 
-  /**
-   * The same object until it is retired. Undefined if the group does not subscribe to the topic. A broadcast
-   * instance that has no cursor on the queue gets one only if `startOffset` is given.
-   */
-  cursor({ groupId, topicId, queueId, instance }: CursorRef, startOffset?: number): Cursor | undefined {
+  /** The highest epoch that has been logged. */
+  get epoch(): number {
+    return this.core.state.lastEpoch;
+  }
+
+  /** The same object until it is retired. Undefined if the subscription has no such cursor. */
+  cursor({ groupId, topicId, queueId, instance }: CursorRef): Cursor | undefined {
     const { state } = this.core;
     const subscription = state.subscription(groupId, topicId);
-    if (instance === '') return subscription?.cursor(queueId, instance);
-    if (startOffset === undefined) return subscription?.cursorsIn(queueId).find((each) => each.instance === instance);
-    const queue = state.queue(queueId === RETRY_QUEUE_ID ? retryTopicId(groupId, topicId) : topicId, queueId);
-    return subscription?.cursor(queueId, instance, Math.min(startOffset, queue.maxOffset));
+    if (instance !== '') return subscription?.existingCursor(queueId, instance);
+    const isQueue = queueId >= RETRY_QUEUE_ID && queueId < (state.specs.topicById(topicId)?.queues ?? 0);
+    return isQueue && !state.specs.groupById(groupId)?.broadcast ? subscription?.cursor(queueId, '') : undefined;
+  }
+
+  /** By queue id, and then that of the retry queue. A broadcast instance has none for that, and none at all before it joins. */
+  cursorsFor({ groupId, topicId, instance }: SubscriptionRef): Cursor[] {
+    const { state } = this.core;
+    const subscription = state.subscription(groupId, topicId);
+    const queueIds = [...Array(state.specs.topicById(topicId)?.queues ?? 0).keys()];
+    if (!subscription || queueIds.length === 0) return [];
+    if (instance === '') return [...queueIds, RETRY_QUEUE_ID].map((queueId) => subscription.cursor(queueId, ''));
+    const first = subscription.existingCursor(0, instance);
+    // An instance that is here reads the queues that have been added since it joined.
+    const isHere = first !== undefined && first.leftAtMs === undefined;
+    return queueIds.flatMap((id) =>
+      isHere ? subscription.cursor(id, instance) : (subscription.existingCursor(id, instance) ?? []),
+    );
   }
 
   /** One for each queue and retry queue of each subscription; in a broadcast group, those of its known instances. */
@@ -67,54 +78,125 @@ export class Groups {
     const { state } = this.core;
     const group = state.specs.groupById(groupId);
     return (group?.subscriptions ?? []).flatMap(({ topicId }) => {
-      const subscription = state.subscription(groupId, topicId);
-      const topic = state.specs.topicById(topicId);
-      if (!subscription || !topic) return [];
-      if (group?.broadcast) return subscription.cursors().filter(({ instance }) => instance !== '');
-      return [...Array(topic.queues).keys(), RETRY_QUEUE_ID].map((queueId) => subscription.cursor(queueId, ''));
+      if (!group?.broadcast) return this.cursorsFor({ groupId, topicId, instance: '' });
+      return (state.subscription(groupId, topicId)?.cursors() ?? []).filter(({ instance }) => instance !== '');
     });
   }
 
-  leased(): Cursor[] {
-    const cursors = this.core.state.allSubscriptions().flatMap((subscription) => subscription.cursors());
-    return cursors.filter((cursor) => cursor.lease);
+  /** Undefined if the group does not subscribe to the topic. */
+  rosterOf({ groupId, topicId }: SubscriptionKey): Roster | undefined {
+    return this.core.state.subscription(groupId, topicId)?.roster;
   }
 
-  /** Records a new owner. Unacknowledged messages that retention has deleted are `missed`, and the floor passes them. */
-  grant(cursor: Cursor, { holder, token, durable }: Omit<Lease, 'epoch'>): { epoch: number; missed: number } {
-    checkCurrent(cursor);
-    const { minOffset, pending } = cursor.queue;
-    const missed = pending ? 0 : cursor.unackedBetween(0, minOffset);
-    const lease = { holder, token, durable, epoch: this.core.state.lastEpoch + 1 };
-    this.core.journal.note({ op: 'lease', cursor: cursor.key, lease, floor: Math.max(cursor.floor, minOffset) });
-    return { epoch: lease.epoch, missed };
+  /** The filters that were logged last, or before any member has joined, the one in the group's spec. */
+  filtersOf(key: SubscriptionKey): readonly Filter[] {
+    const logged = this.rosterOf(key)?.filterChanges.at(-1)?.filters;
+    const { subscriptions = [] } = this.core.state.specs.groupById(key.groupId) ?? {};
+    return logged ?? [subscriptions.find(({ topicId }) => topicId === key.topicId)?.filter ?? { tags: '', sql: '' }];
   }
 
-  /** Ends the lease. A broadcast instance's cursor goes with it, unless it is durable. */
-  release(cursor: Cursor): void {
-    if (cursor.retired || (!cursor.lease && cursor.durable)) return;
-    this.core.journal.note({ op: 'release', cursor: cursor.key, atMs: this.core.clock.nowMs() });
+  /** Undefined unless it is a retry queue. */
+  subscriptionRetryingIn({ topicId }: Queue): SubscriptionRef | undefined {
+    const key = subscriptionOfRetryTopic(topicId);
+    return key && { ...key, instance: '' };
   }
 
-  /** `ranges` are pairs of offsets: the first of a range, and the one after its last. */
-  ack(cursor: Cursor, ranges: readonly number[], unhurried = false): void {
-    checkCurrent(cursor);
-    const fresh: number[] = [];
-    for (let at = 0; at + 1 < ranges.length; at += 2) {
-      const [from, to] = [ranges[at]!, Math.min(ranges[at + 1]!, cursor.queue.maxOffset)];
-      if (cursor.unackedBetween(from, to) > 0) fresh.push(from, to);
+  /** The subscriptions and instances that have members or receipts. */
+  inUse(): SubscriptionRef[] {
+    return this.core.state.allSubscriptions().flatMap((subscription) => {
+      const { groupId, topicId } = subscription.start;
+      const withReceipts = subscription.cursors().filter(({ receipts }) => receipts.size > 0);
+      const instances = [...subscription.roster.members.values(), ...withReceipts].map(({ instance }) => instance);
+      return [...new Set(instances)].map((instance) => ({ groupId, topicId, instance }));
+    });
+  }
+
+  /** Lets go of the broadcast instances that had queue leases when format 1 was last written. */
+  endQueueLeases(): void {
+    const { state, journal } = this.core;
+    const change = journal.change();
+    for (const subscription of state.allSubscriptions()) {
+      const here = new Set(Array.from(subscription.roster.members.values(), ({ instance }) => instance));
+      for (const { key, instance, leftAtMs } of subscription.cursors()) {
+        if (instance === '' || leftAtMs !== undefined || here.has(instance)) continue;
+        change.add({ op: 'release', cursor: key, atMs: change.nowMs });
+      }
     }
-    checkRanges(cursor, fresh);
-    if (fresh.length === 0) return;
+    journal.write(change, 'bookkeeping');
+  }
+
+  join({ groupId, topicId }: SubscriptionKey, member: StoredMember, floors?: readonly number[]): void {
+    this.core.journal.note({ op: 'join', groupId, topicId, member, floors });
+  }
+
+  /** A broadcast instance's cursors go with its member, unless it is durable. */
+  leave({ groupId, topicId }: SubscriptionKey, memberId: string): void {
+    if (!this.rosterOf({ groupId, topicId })?.members.has(memberId)) return;
+    this.core.journal.note({ op: 'leave', groupId, topicId, memberId, atMs: this.core.clock.nowMs() });
+  }
+
+  setFilters({ groupId, topicId }: SubscriptionKey, filters: readonly Filter[]): void {
+    const acked = this.cursorsFor({ groupId, topicId, instance: '' })
+      .slice(0, -1)
+      .map((cursor) => cursor.acked);
+    const change = {
+      atMs: this.core.clock.nowMs(),
+      filters,
+      floors: acked.map(({ floor }) => floor),
+      ends: acked.map(({ end }) => end),
+      isFirst: this.rosterOf({ groupId, topicId })?.filterChanges.length === 0 || undefined,
+    };
+    this.core.journal.note({ op: 'filters', groupId, topicId, change });
+  }
+
+  /** Returns the new epoch, which is above `floor` too. */
+  raiseEpoch(floor: number): number {
+    this.core.journal.note({ op: 'epoch', epoch: Math.max(this.epoch, floor) + 1 });
+    return this.epoch;
+  }
+
+  /**
+   * Stores acks in one record. `ranges` are pairs of offsets: the first of a range, and the one after its last. With
+   * `deferSync`, the sync may be delayed up to 5 ms so that it is shared with the next write.
+   */
+  ack(acks: readonly { cursor: Cursor; ranges: readonly number[] }[], { deferSync = false } = {}): void {
     const { journal } = this.core;
-    journal.write(journal.change().add({ op: 'ack', cursor: cursor.key, ranges: fresh }), 'bookkeeping', unhurried);
+    let change: Change | undefined;
+    for (const { cursor, ranges } of acks) {
+      checkCurrent(cursor);
+      const fresh: number[] = [];
+      for (let at = 0; at + 1 < ranges.length; at += 2) {
+        const from = ranges[at]!;
+        const to = Math.min(ranges[at + 1]!, cursor.queue.maxOffset);
+        if (cursor.unackedBetween(from, to) > 0) fresh.push(from, to);
+      }
+      if (fresh.length > 0) (change ??= journal.change()).add({ op: 'ack', cursor: cursor.key, ranges: fresh });
+    }
+    if (change) journal.write(change, 'bookkeeping', deferSync);
+  }
+
+  /** Counts one more crash against each message. */
+  noteCrash(cursor: Cursor, offsets: readonly number[]): void {
+    checkCurrent(cursor);
+    const counts = offsets.map((offset) => [offset, 1 + (cursor.crashes.get(offset) ?? 0)] as const);
+    if (counts.length > 0) this.core.journal.note({ op: 'crash', cursor: cursor.key, counts });
+  }
+
+  putReceipts(cursor: Cursor, receipts: readonly (readonly [offset: number, StoredReceipt])[]): void {
+    checkCurrent(cursor);
+    if (receipts.length > 0) this.core.journal.note({ op: 'receipts', cursor: cursor.key, receipts });
+  }
+
+  endReceipts(cursor: Cursor, offsets: readonly number[]): void {
+    checkCurrent(cursor);
+    this.core.journal.note({ op: 'end-receipts', cursor: cursor.key, offsets });
   }
 
   /** Remembers a failed attempt at a message that stays in its queue. */
-  failInPlace(cursor: Cursor, offset: number, { attempts, dueAtMs, lastError }: InPlaceFailure): void {
+  failInPlace(cursor: Cursor, offset: number, { lastError, ...rest }: InPlaceFailure): void {
     checkCurrent(cursor);
     checkStored(cursor, offset);
-    const failure = { attempts, dueAtMs, lastError: shortened(lastError) };
+    const failure = { ...rest, lastError: shortened(lastError) };
     if (!cursor.isAcked(offset)) this.core.journal.note({ op: 'fail', cursor: cursor.key, offset, failure });
   }
 

@@ -19,11 +19,13 @@ export interface MessageCount {
   readonly scannedRows: number;
 }
 
+export type OffsetSet = Pick<OffsetRanges, 'has' | 'nextMissing' | 'missingBetween'>;
+
 export interface CountRequest {
   readonly queue: Queue;
   /** Only stored and synced messages below this offset count. */
   readonly end: number;
-  readonly except: OffsetRanges;
+  readonly except: OffsetSet;
   /** If given, only messages that have one of them count. */
   readonly tags: readonly string[] | undefined;
   readonly maxRows: number;

@@ -3,7 +3,6 @@ import { MIB } from '../../protocol/limits';
 import type { Entries, Loaded } from './entries';
 import { hashOfTag } from './index/hashes';
 import type { Row } from './index/segment-index';
-import type { Cursor } from './state/cursor';
 import type { Queue } from './state/queue';
 
 // One read that finds nothing to deliver gives way to other work after this much.
@@ -20,11 +19,9 @@ export interface ReadRequest {
   /** Passes over other tags without reading their messages. Hashes can collide, so `matches` must check too. */
   readonly tags?: readonly string[] | undefined;
   readonly matches?: ((bytes: Buffer) => boolean) | undefined;
-  /** Leaves out what this has acknowledged. */
-  readonly cursor?: Cursor | undefined;
 }
 
-/** All from the requested offset up to `nextOffset` is in `runs`, or is acknowledged, filtered out or missed. */
+/** All from the requested offset up to `nextOffset` is in `runs`, or is filtered out or missed. */
 export interface ReadResult {
   runs: MessageRun[];
   count: number;
@@ -62,7 +59,7 @@ export class QueueRead {
       this.#scannedRows < MAX_SCANNED_ROWS &&
       this.#scannedBytes < MAX_SCANNED_BYTES
     ) {
-      const from = this.#passSettled();
+      const from = this.#passResolved();
       if (from >= this.#end) break;
       const step = Math.max(maxMessages - result.count, (tags ?? matches) ? FILTERED_STEP_ROWS : 0);
       const rows = await this.entries.rows(this.queue, from, Math.min(step, this.#end - from));
@@ -75,26 +72,19 @@ export class QueueRead {
     return result;
   }
 
-  /** Passes over what is acknowledged, and over dead letters that were resolved. */
-  #passSettled(): number {
+  /** Passes over dead letters that were resolved. */
+  #passResolved(): number {
     const result = this.#result;
-    for (let from = -1; from < result.nextOffset && result.nextOffset < this.#end;) {
-      from = result.nextOffset;
-      const unacked = this.request.cursor?.acked.nextMissing(from) ?? from;
-      result.nextOffset = Math.min(this.#end, this.queue.pending?.next(unacked) ?? unacked);
-      result.filteredOut += Math.max(0, result.nextOffset - unacked);
-    }
+    const from = result.nextOffset;
+    if (from < this.#end) result.nextOffset = Math.min(this.#end, this.queue.pending?.next(from) ?? from);
+    result.filteredOut += result.nextOffset - from;
     return result.nextOffset;
-  }
-
-  #isAcked(offset: number): boolean {
-    return this.request.cursor?.isAcked(offset) === true;
   }
 
   #miss(upTo: number): void {
     const result = this.#result;
     if (result.count > 0) return;
-    result.missed = this.request.cursor?.unackedBetween(result.nextOffset, upTo) ?? upTo - result.nextOffset;
+    result.missed = upTo - result.nextOffset;
     result.nextOffset = upTo;
   }
 
@@ -106,7 +96,6 @@ export class QueueRead {
     const damaged = wanted[loaded.indexOf(undefined)];
     for (const entry of loaded) {
       if (!entry) break;
-      if (this.#isAcked(entry.row.offset)) continue;
       if (this.request.matches?.(entry.bytes) === false) {
         result.filteredOut++;
         this.#scannedBytes += entry.row.length;
@@ -127,28 +116,30 @@ export class QueueRead {
     let { nextOffset: upTo, bytes } = this.#result;
     for (const row of rows) {
       if (row.offset !== upTo || this.#result.count + wanted.length === maxMessages) break;
-      if (!this.#isAcked(row.offset)) {
-        if (this.#tagHashes?.has(row.tagHash) === false || this.queue.pending?.has(row.offset) === false)
-          unwanted.push(row.offset);
-        else if (bytes > 0 && bytes + row.length > maxBytes) return { wanted, unwanted, upTo, full: true };
-        else {
-          wanted.push(row);
-          bytes += row.length;
-        }
+      if (this.#tagHashes?.has(row.tagHash) === false || this.queue.pending?.has(row.offset) === false) {
+        unwanted.push(row.offset);
+      } else if (bytes > 0 && bytes + row.length > maxBytes) return { wanted, unwanted, upTo, full: true };
+      else {
+        wanted.push(row);
+        bytes += row.length;
       }
       upTo++;
     }
     return { wanted, unwanted, upTo, full: false };
   }
 
-  #deliver({ row, bytes, envelope }: Loaded): void {
-    const result = this.#result;
-    const run = result.runs.at(-1);
-    const failure = envelope?.failure ?? null;
-    const continues = run?.storedAtMs === row.storedAtMs && run.firstOffset + run.messages.length === row.offset;
-    if (continues && !run.failure && !failure) run.messages.push(bytes);
-    else result.runs.push({ firstOffset: row.offset, storedAtMs: row.storedAtMs, messages: [bytes], failure });
-    result.count++;
-    result.bytes += row.length;
+  #deliver(entry: Loaded): void {
+    appendToRuns(this.#result.runs, entry);
+    this.#result.count++;
+    this.#result.bytes += entry.row.length;
   }
+}
+
+/** Adds a message to the last run, if it continues that, or else as a run of its own. */
+export function appendToRuns(runs: MessageRun[], { row, bytes, envelope }: Loaded): void {
+  const run = runs.at(-1);
+  const failure = envelope?.failure ?? null;
+  const continues = run?.storedAtMs === row.storedAtMs && run.firstOffset + run.messages.length === row.offset;
+  if (continues && !run.failure && !failure) run.messages.push(bytes);
+  else runs.push({ firstOffset: row.offset, storedAtMs: row.storedAtMs, messages: [bytes], failure });
 }

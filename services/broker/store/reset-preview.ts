@@ -1,6 +1,6 @@
 import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Core } from './core';
-import { countMessages, MAX_COUNTED_ROWS, type MessageCount } from './lag';
+import { countMessages, MAX_COUNTED_ROWS, type MessageCount, type OffsetSet } from './lag';
 import type { Cursor } from './state/cursor';
 import { OffsetRanges } from './state/offset-ranges';
 import { retryTopicId, TIMERS } from './state/queue';
@@ -53,7 +53,7 @@ export async function previewReset(
 ): Promise<ResetPreview> {
   const { offsets, skipsBacklog, tags } = reset;
   let rowsLeft = MAX_PREVIEW_ROWS;
-  const count = async ({ queue }: Cursor, end: number, except: OffsetRanges): Promise<MessageCount> => {
+  const count = async ({ queue }: Cursor, end: number, except: OffsetSet): Promise<MessageCount> => {
     const request = { queue, end, except, tags, maxRows: rowsLeft };
     const counted = await core.segments.reading(() => countMessages(core, request));
     rowsLeft -= counted.scannedRows;

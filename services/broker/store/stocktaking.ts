@@ -16,8 +16,8 @@ export interface Contents {
 }
 
 function isBehind(cursor: Cursor): boolean {
-  const { queue, instance, lease } = cursor;
-  const departed = instance !== '' && !lease;
+  const { queue, leftAtMs } = cursor;
+  const departed = leftAtMs !== undefined;
   return (
     !departed &&
     cursor.unackedBetween(cursor.floor, queue.next) > 0 &&

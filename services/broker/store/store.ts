@@ -26,13 +26,19 @@ import type { Damage } from './state/operations';
 import { WITHDRAWN, type Queue } from './state/queue';
 import type { SpecCatalog } from './state/spec-catalog';
 import { StoreMetrics } from './store-metrics';
+import type { Cursor } from './state/cursor';
 import { countContents, settleLost, type Contents } from './stocktaking';
 import { offsetAtTime } from './time-search';
 import { Transactions } from './transactions';
 
 export type { BatchToStore } from './batches';
 export type { ReadRequest, ReadResult } from './queue-read';
-export type { Cursor } from './state/cursor';
+export type { Loaded } from './entries';
+export type { SubscriptionRef } from './groups';
+export { hashOfTag } from './index/hashes';
+export type { Row } from './index/segment-index';
+export type { Cursor, InPlaceFailure, StoredReceipt } from './state/cursor';
+export type { Roster, StoredMember } from './state/roster';
 export type { Transaction as OpenTransaction } from './state/operations';
 export type { Queue } from './state/queue';
 
@@ -201,12 +207,18 @@ export class Store {
 
   /** Scans a bounded amount, so it may return nothing before the queue's end. */
   read(queue: Queue, request: ReadRequest): Promise<ReadResult> {
-    const { state, segments, entries } = this.#core;
-    const read = (): Promise<ReadResult> => segments.reading(() => new QueueRead(entries, queue, request).run());
-    const { cursor } = request;
-    const awaitsSkip =
-      cursor?.queueId === RETRY_QUEUE_ID && state.subscription(cursor.groupId, cursor.topicId)?.skippingRetries;
-    return awaitsSkip ? this.#retrySkipper.run().then(read) : read();
+    return this.#core.segments.reading(() => new QueueRead(this.#core.entries, queue, request).run());
+  }
+
+  /** Resolves once no retry that a reset has skipped is left for the cursor to deliver. Undefined if none is now. */
+  skippingRetries({ groupId, topicId, queueId }: Cursor): Promise<void> | undefined {
+    const isSkipping = queueId === RETRY_QUEUE_ID && this.#core.state.subscription(groupId, topicId)?.skippingRetries;
+    return isSkipping ? this.#retrySkipper.run() : undefined;
+  }
+
+  /** For a reader that chooses among a queue's index rows. No segment is deleted while `work` runs. */
+  reading<T>(work: (entries: Pick<Entries, 'rows' | 'load'>) => Promise<T>): Promise<T> {
+    return this.#core.segments.reading(() => work(this.#core.entries));
   }
 
   /** The first offset that may have been stored at or after a moment, or the queue's end. */
@@ -268,6 +280,7 @@ export class Store {
     // A first failure frees the ballast.
     if (!journal.roll() && !journal.roll()) throw space.refusal();
     journal.note({ op: 'run', id: this.runId, number: state.runNumber + 1, recordsUnhandled: true });
+    this.groups.endQueueLeases();
     await journal.synced();
     await recovery.removeLeftovers();
     await this.#housekeeping.run();

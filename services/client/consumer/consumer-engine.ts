@@ -7,24 +7,22 @@ import { TIMING } from '../../protocol/timing';
 import { finishesWithin, type Clock, type Timer } from '../../runtime/clock';
 import { deferred } from '../../runtime/deferred';
 import type { Cluster } from '../cluster/cluster';
-import type { AckBatcher } from './ack-batcher';
-import { BrokerLinks } from './broker-links';
-import { BufferBudget } from './buffer-budget';
+import type { BrokerSession } from './broker-session';
 import { resolveConsumerSettings, type ConsumerOptions, type ConsumerSettings } from './consumer-settings';
-import type { Delivery, Demand } from './delivery';
 import { Membership } from './membership';
-import { notYet } from './owned-queue';
-import { ReadyQueues } from './ready-queues';
-import { TopicSubscription, type GroupView, type SubscriptionHost } from './topic-subscription';
+import { SessionDriver } from './session-driver';
+import { StallWatch } from './stall-watch';
+import { notYet, TopicSubscription, type SubscriptionListener } from './topic-subscription';
 import { Warnings } from './warnings';
+import { Worker } from './workers';
 
 /** After the drain timeout, `close` waits this much longer for the last acks. */
 const COMMIT_GRACE_MS = 3000;
+/** Once it is a member, `start` waits no longer than this for a broker that gives no answer. */
+const FIRST_JOIN_MS = 3000;
 const RECENT_MS = 5 * 60_000;
 
 export interface EngineListener {
-  /** `take` may have something. Take until it gives nothing or you are full, and take again when you have room. */
-  onReady(): void;
   /** `waiting` has changed. */
   onWaiting?(reason: HoldMQError | undefined): void;
   /** Trouble that the engine deals with by itself, and has logged. */
@@ -32,26 +30,26 @@ export interface EngineListener {
 }
 
 /**
- * One member of a consumer group: it owns its share of the queues and keeps their messages ready. It runs no handlers.
- * Whoever uses it takes deliveries when it has room for them, and settles each.
+ * One member of a consumer group: it follows the group and its routes, and keeps as many messages ready as its workers
+ * will soon get to. It runs no handlers. A worker takes deliveries when it has room for them, and settles each.
  */
 export class ConsumerEngine {
   readonly settings: ConsumerSettings;
   readonly memberId: string;
-  /** Why a topic delivers nothing for now: a pause, another filter in force, brokers that are away. */
+  /** Why a topic delivers nothing for now: a pause, a refusal, brokers that are away. */
   waiting: HoldMQError | undefined;
   readonly #clock: Clock;
-  readonly #host: SubscriptionHost;
-  readonly #ready: ReadyQueues;
+  readonly #driver: SessionDriver;
+  readonly #stalls: StallWatch;
   readonly #warnings: Warnings;
   readonly #filters = new Map<string, Filter>();
   readonly #topics = new Map<string, TopicSubscription>();
-  readonly #links: BrokerLinks;
-  readonly #pendingAcks = new Set<AckBatcher>();
   readonly #joined = deferred();
   readonly #drained = deferred();
   #phase: 'new' | 'starting' | 'running' = 'new';
-  #mode: GroupView['mode'] = 'taking';
+  #mode: 'taking' | 'idle' | 'closing' = 'taking';
+  /** When `start` stops waiting for brokers. */
+  #firstJoinEndsAtMs: number | undefined;
   #group: GroupSpec | undefined;
   #membership: Membership | undefined;
   #membershipError: HoldMQError | undefined;
@@ -70,29 +68,16 @@ export class ConsumerEngine {
     const settings = (this.settings = resolveConsumerSettings(options, environment.clock.nowMs()));
     this.memberId = environment.random.id();
     this.#clock = environment.clock;
-    this.#ready = new ReadyQueues(environment.clock, () => listener.onReady());
+    this.#stalls = new StallWatch(settings.sessionTimeoutMs, environment.clock);
     this.#warnings = new Warnings(settings.group, environment, (error) => listener.onWarning?.(error));
-    const warn = (error: HoldMQError): void => this.#warnings.warn(error);
-    this.#links = new BrokerLinks(cluster, settings.consumerTimeoutMillisWhenSuspend, warn);
+    this.#driver = new SessionDriver(cluster, settings, this.memberId, {
+      onChange: (session) => this.#onSessionChanged(session),
+      warn: (error) => this.#warn(error),
+    });
     this.#joined.promise.catch(() => undefined);
-    this.#host = {
-      cluster,
-      settings,
-      memberId: this.memberId,
-      budget: new BufferBudget(settings.bufferBytes, settings.bufferBytesPerQueue, () => this.#turnOver()),
-      links: this.#links,
-      warn,
-      onGroup: (group) => this.#learn(group),
-      onChange: () => this.#changed(),
-      onReady: (queue) => this.#ready.add(queue),
-      onAcks: (acks, pending) => {
-        if (pending) this.#pendingAcks.add(acks);
-        else if (this.#pendingAcks.delete(acks) && this.#mode === 'closing') this.#changed();
-      },
-    };
   }
 
-  /** Undefined only if every queue of its share has been pulled to its end. A broker that is away is not empty. */
+  /** Undefined only if every broker has said that nothing more is waiting. A broker that is away is not empty. */
   get behind(): HoldMQError | undefined {
     if (this.#phase !== 'running') return this.waiting ?? notYet('The consumer has not joined its group yet.');
     return [...this.#topics.values()].map(({ behind }) => behind).find(Boolean);
@@ -111,27 +96,30 @@ export class ConsumerEngine {
   }
 
   /**
-   * Resolves once the group subscribes to every topic and this is a member, so the start position is fixed. It waits
-   * for a cluster that is not up yet, and rejects for what waiting cannot mend, such as a missing topic or right.
+   * Resolves once the group subscribes to every topic and this is a member, so the start position is fixed and the
+   * filters count. It waits for a cluster that is not up yet, and rejects for what waiting cannot mend, such as a missing topic or right.
    * `close` the engine in either case.
    */
   start(): Promise<void> {
     if (this.#phase === 'new' && this.#mode !== 'closing') {
       this.#phase = 'starting';
+      this.#stalls.onRunning();
       this.#heartbeat = this.#clock.every(TIMING.heartbeatMs, () => this.#beat());
       this.#changed();
     }
     return this.#joined.promise;
   }
 
-  /** What is ready now, perhaps nothing. It never waits, and costs nothing for the messages that it leaves. */
-  take(demand: Demand): Delivery[] {
-    return this.#ready.take(demand);
+  /** `batchSize` is the most messages that it takes for one call of a handler. */
+  addWorker(onReady: () => void, batchSize = 1): Worker {
+    const { workers, readAhead } = this.#driver;
+    readAhead.batchSize = Math.max(readAhead.batchSize, batchSize);
+    return new Worker(workers, onReady);
   }
 
-  /** With `false` it stays a member, but hands each queue to the others as soon as its deliveries are settled. */
+  /** With `false` it stays a member, but owns no queues, and returns the messages that have not been taken. */
   setTaking(taking: boolean): void {
-    // Nobody could take over from a broadcast instance without a name, and its cursors would end with its leases.
+    // Nobody could take over from a broadcast instance without a name, and its cursors would end with its sessions.
     const alone = this.settings.broadcast && !this.settings.instanceName;
     const mode = taking || alone ? 'taking' : 'idle';
     if (this.#mode === 'closing' || this.#mode === mode) return;
@@ -141,12 +129,13 @@ export class ConsumerEngine {
 
   /** Replaces the `bufferBytes` setting, for engines that share one allowance. */
   resizeBuffer(bytes: number): void {
-    this.#host.budget.resize(bytes);
+    this.#driver.readAhead.limitBytes = bytes;
+    this.#driver.flushSoon();
   }
 
   /** Resolves once the acks so far are on disk. It waits for as long as a broker is away. */
   async committed(): Promise<void> {
-    await Promise.all([...this.#pendingAcks].map((acks) => acks.confirmed()));
+    await Promise.all(this.#driver.sessions.map((session) => session.acksConfirmed()));
   }
 
   /**
@@ -162,12 +151,18 @@ export class ConsumerEngine {
     this.#joined.reject(new HoldMQError('CLOSED', 'The consumer was closed.', 'Make a new one.'));
     for (const topic of this.#topics.values()) topic.enrolment.stop();
     this.#reconcile();
-    await finishesWithin(this.#clock, this.settings.drainTimeoutMs + COMMIT_GRACE_MS, this.#drained.promise);
-    const unconfirmed = [...this.#pendingAcks].reduce((sum, acks) => sum + acks.unconfirmed, 0);
-    const { trouble } = this.#links;
+    if (!(await finishesWithin(this.#clock, this.settings.drainTimeoutMs, this.#drained.promise))) {
+      const problem = 'The handler was still running when its consumer had to close.';
+      const reason = new HoldMQError('LEASE_LOST', problem, 'Make it finish sooner, or raise the drain timeout.');
+      for (const session of this.#driver.sessions) session.abandon(reason);
+      await finishesWithin(this.#clock, COMMIT_GRACE_MS, this.#drained.promise);
+    }
+
+    const unconfirmed = this.#driver.sessions.reduce((sum, { unconfirmedAcks }) => sum + unconfirmedAcks, 0);
+    const { trouble } = this.#driver;
     this.#heartbeat?.cancel();
     for (const topic of this.#topics.values()) topic.stop();
-    this.#links.close();
+    this.#driver.close();
     await this.#membership?.leave();
     if (unconfirmed === 0) return;
     const problem = `${unconfirmed} acks were not confirmed before the consumer closed. ${trouble?.problem ?? ''}`;
@@ -177,6 +172,16 @@ export class ConsumerEngine {
   #learn(group: GroupSpec | null): void {
     if (group && !(this.#group?.id === group.id && this.#group.version > group.version)) this.#group = group;
     this.#changed();
+  }
+
+  #onSessionChanged({ isDone, refusal }: BrokerSession): void {
+    if (this.#phase === 'starting' || isDone || refusal || this.waiting) this.#changed();
+  }
+
+  #warn(error: HoldMQError): HoldMQError {
+    const explained = this.#stalls.explain(error);
+    this.#warnings.warn(explained);
+    return explained;
   }
 
   #changed(): void {
@@ -192,24 +197,34 @@ export class ConsumerEngine {
   #reconcile(): void {
     if (this.#mode !== 'closing') this.#open();
     const topics = [...this.#topics.values()];
-    const view = { group: this.#group, members: this.#membership?.members, mode: this.#mode };
+    const view = { group: this.#group, members: this.#membership?.members, taking: this.#mode === 'taking' };
     for (const topic of topics) {
       if (!topic.reconcile(view)) continue;
       topic.metrics.counts.rebalances++;
       this.#rebalances.push({ topic: topic.topic, atMs: this.#clock.monotonicMs() });
     }
-    const wishes = this.#wishes().map(({ topic }) => topic);
-    if (this.#announced !== wishes.join()) this.#membership?.speak();
-    this.#announced = wishes.join();
+    const interests = this.#interests().map(({ topic }) => topic);
+    if (this.#announced !== interests.join()) this.#membership?.speak();
+    this.#announced = interests.join();
 
     if (this.#mode !== 'closing') this.#setWaiting(topics.find(({ waiting }) => waiting)?.waiting);
-    else if (this.#pendingAcks.size === 0 && topics.every(({ queues }) => queues.size === 0)) this.#drained.resolve();
+    else if (topics.every(({ sessions }) => sessions.size === 0)) this.#drained.resolve();
   }
 
   /** Starts what is not yet running. */
   #open(): void {
+    const { memberId, settings, cluster } = this;
+    const listener: SubscriptionListener = {
+      warn: (error) => this.#warn(error),
+      onGroup: (group) => this.#learn(group),
+      onChange: () => this.#changed(),
+    };
     for (const [topic, filter] of this.#filters) {
-      if (!this.#topics.has(topic)) this.#topics.set(topic, new TopicSubscription(topic, filter, this.#host));
+      if (this.#topics.has(topic)) continue;
+      this.#topics.set(
+        topic,
+        new TopicSubscription(topic, filter, memberId, settings, cluster, this.#driver, listener),
+      );
     }
     if (this.#membership || !this.#group) return;
     this.#membership = new Membership(this.cluster, {
@@ -221,27 +236,37 @@ export class ConsumerEngine {
       onError: (error) => {
         this.#membershipError = error;
         if (error.code === 'GROUP_NOT_FOUND') for (const topic of this.#topics.values()) topic.enrolment.ensure();
-        else if (error.code !== 'STOPPING') this.#warnings.warn(error);
+        else if (error.code !== 'STOPPING') this.#warn(error);
         this.#changed();
       },
     });
   }
 
   #setWaiting(topicTrouble: HoldMQError | undefined): void {
-    const joined = this.#membership?.members && [...this.#topics.values()].every(({ enrolled }) => enrolled);
-    const reason = topicTrouble ?? (joined ? this.#links.outage : this.#membershipError);
-    if (this.#phase === 'starting' && joined) {
+    const topics = [...this.#topics.values()];
+    const isMember = this.#membership?.members !== undefined && topics.every(({ enrolled }) => enrolled);
+    if (this.#phase === 'starting' && isMember && this.#haveBrokersHeard(topics)) {
       this.#phase = 'running';
       this.#joined.resolve();
     }
-    if (this.#phase === 'starting' && reason && !reason.retryable) this.#joined.reject(reason);
-    else if (reason) this.#warnings.warn(reason);
+    const refusal = this.#phase === 'running' ? topics.find((topic) => topic.refusal)?.refusal : undefined;
+    const reason = topicTrouble ?? (isMember ? (this.#driver.outage ?? refusal) : this.#membershipError);
+    if (this.#phase === 'starting' && !isMember && reason && !reason.retryable) this.#joined.reject(reason);
+    else if (reason) this.#warn(reason);
     if (reason?.message === this.waiting?.message) return;
     this.waiting = reason;
     this.listener.onWaiting?.(reason);
   }
 
-  #wishes(): { topic: string; filter: Filter }[] {
+  #haveBrokersHeard(topics: readonly TopicSubscription[]): boolean {
+    const nowMs = this.#clock.monotonicMs();
+    this.#firstJoinEndsAtMs ??= nowMs + FIRST_JOIN_MS;
+    return (
+      this.#mode !== 'taking' || nowMs >= this.#firstJoinEndsAtMs || topics.every((topic) => topic.isKnownToBrokers)
+    );
+  }
+
+  #interests(): { topic: string; filter: Filter }[] {
     const wanted = this.#mode === 'taking' ? [...this.#topics.values()].filter(({ enrolled }) => enrolled) : [];
     return wanted.map(({ topic, filter }) => ({ topic, filter }));
   }
@@ -252,7 +277,7 @@ export class ConsumerEngine {
       for (const key of Object.keys(load) as (keyof typeof load)[]) load[key] += ofTopic[key];
     }
     const { group, instanceName = `${hostname()}:${process.pid}` } = this.settings;
-    const member = { id: this.memberId, label: instanceName, subscriptions: this.#wishes() };
+    const member = { id: this.memberId, label: instanceName, subscriptions: this.#interests() };
     // One join or leave changes the share of every topic, so the topics' counts are not added up.
     const rebalances = new Map<string, number>();
     for (const { topic } of this.#rebalances) rebalances.set(topic, 1 + (rebalances.get(topic) ?? 0));
@@ -260,22 +285,13 @@ export class ConsumerEngine {
   }
 
   #beat(): void {
+    this.#stalls.onRunning();
     const sinceMs = this.#clock.monotonicMs() - RECENT_MS;
     this.#rebalances = this.#rebalances.filter(({ atMs }) => atMs > sinceMs);
     this.#membership?.speak();
     const topics = [...this.#topics.values()];
     for (const topic of topics) topic.metrics.report(topic.load);
-    this.#links.review(new Set(topics.flatMap(({ route }) => route?.brokers.map(({ name }) => name) ?? [])));
+    this.#driver.reviewLinks(new Set(topics.flatMap(({ route }) => route?.brokers.map(({ name }) => name) ?? [])));
     this.#changed();
-  }
-
-  #turnOver(): void {
-    for (const { queues } of this.#topics.values()) {
-      for (const { deliveries } of queues.values()) {
-        // A settled message, too, would keep its whole frame in memory.
-        deliveries.buffer.sweep();
-        for (const entry of deliveries.buffer.values()) entry.onTurnover();
-      }
-    }
   }
 }

@@ -12,7 +12,7 @@ const LEVELS = {
   bufferedBytes: ['process_queue.size', 'By', 'The size of the messages pulled and not yet settled'],
   running: ['running', '{message}', 'Messages that the application is handling'],
   pausedQueues: ['paused_queues', '{queue}', 'Queues that are not pulled because a buffer is full'],
-  ownedQueues: ['owned_queues', '{queue}', 'Queues leased to this consumer, retry queues included'],
+  ownedQueues: ['owned_queues', '{queue}', 'Queues that this consumer owns, and is served first from'],
 } as const satisfies Record<keyof TopicLoad, readonly [string, string, string]>;
 
 const COUNTS = {
@@ -21,10 +21,12 @@ const COUNTS = {
   failures: 'Attempts that failed, timeouts included',
   timeouts: 'Attempts that ran out of time',
   rebalances: "Changes of this consumer's share of the queues",
-  lostLeases: 'Leases that ended without a hand-over',
+  lostLeases: 'Sessions that a broker ended, taking their messages back',
 } as const;
 
 const keysOf = <Key extends string>(record: Record<Key, unknown>): Key[] => Object.keys(record) as Key[];
+
+export type ConsumerCounts = Record<keyof typeof COUNTS, number>;
 
 /** One consumer's series for one topic. The hot path only adds to plain numbers, which `report` passes on. */
 export class TopicMetrics {

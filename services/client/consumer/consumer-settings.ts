@@ -1,6 +1,7 @@
 import type { RetryPolicyInput } from '../../protocol/generated/wire';
 import { LIMITS, MIB } from '../../protocol/limits';
 import { checkName } from '../../protocol/names';
+import { TIMING } from '../../protocol/timing';
 import { parseStartPosition, type StartPosition } from '../cluster/start-position';
 import { booleanOption, integerOption, invalidOption } from '../options';
 import { resolvePullSettings, type PullOptions, type PullSettings } from '../pull-settings';
@@ -35,8 +36,13 @@ export interface ConsumerOptions extends PullOptions {
   readonly bufferBytesPerQueue?: number;
   /** The most bytes of all queues together to keep in memory. Default 64 MiB. */
   readonly bufferBytes?: number;
-  /** How long a hand-over, or `close`, waits for running handlers before it aborts them. Default 25 s. */
+  /** How long `close` waits for running handlers before it aborts them. Default 25 s. */
   readonly drainTimeoutMs?: number;
+  /**
+   * How long this member may be silent, as while a handler blocks the event loop, before its messages go to others.
+   * From 10 s, the default, to an hour.
+   */
+  readonly sessionTimeoutMs?: number;
 }
 
 export interface ConsumerSettings extends PullSettings {
@@ -50,6 +56,7 @@ export interface ConsumerSettings extends PullSettings {
   readonly bufferBytesPerQueue: number;
   readonly bufferBytes: number;
   readonly drainTimeoutMs: number;
+  readonly sessionTimeoutMs: number;
 }
 
 function retryOf({ maxAttempts, retryDelaysMs }: ConsumerOptions): RetryPolicyInput {
@@ -80,5 +87,9 @@ export function resolveConsumerSettings(options: ConsumerOptions, nowMs: number)
     bufferBytesPerQueue: read('bufferBytesPerQueue', 8 * MIB),
     bufferBytes: read('bufferBytes', 64 * MIB),
     drainTimeoutMs: read('drainTimeoutMs', DEFAULT_DRAIN_TIMEOUT_MS, { min: 0 }),
+    sessionTimeoutMs: read('sessionTimeoutMs', TIMING.silenceMs, {
+      min: TIMING.silenceMs,
+      max: LIMITS.sessionTimeoutMs,
+    }),
   };
 }

@@ -1,26 +1,23 @@
 import type { HoldMQError } from '../../protocol/errors';
-import type { Grant } from '../../protocol/generated/wire';
 import { ReceivedMessage } from '../received-message';
 import type { BufferedMessage } from './buffered-message';
 
-/** How much a taker has room for. */
+/** What a worker takes at one time. */
 export interface Demand {
   readonly maxMessages: number;
   /** The first message may exceed it. Each counts with half a KiB for what goes around it. */
   readonly maxBytes?: number;
   /** How long each may stay unsettled before it counts as failed. Default 15 minutes. */
   readonly timeoutMs?: number;
-  /** Replaces the group's retry delay after such a timeout. */
-  readonly timeoutRetryDelayMs?: number;
   /**
-   * The taker handles them in their order and settles them all at once. They then come from one queue, and several
+   * The worker handles them in their order and settles them all at once. They then come from one queue, and several
    * may share an order key.
    */
   readonly batch?: boolean;
 }
 
 /** How an attempt failed. */
-export interface Setback {
+export interface NackOptions {
   /** Kept with the retry or the dead letter. */
   readonly error: string;
   /** Replaces the group's retry delay. */
@@ -29,25 +26,52 @@ export interface Setback {
   readonly deadLetter?: boolean;
 }
 
+export interface ReceiptOptions {
+  /** How long the receipt lasts. Then the attempt counts as failed. */
+  readonly timeoutMs: number;
+  /** Replaces the group's retry delay after that. */
+  readonly retryDelayMs?: number;
+}
+
+/**
+ * Why a message goes back with no attempt spent. `unstarted`: the application never saw it. `aborted`: it was told to
+ * stop, and may still be at work. `crashed`: it has gone without a word, and this message may be the cause.
+ */
+export type ReturnReason = 'unstarted' | 'aborted' | 'crashed';
+
+/** What became of deliveries, other than that they were handled. */
+export type Verdict =
+  | { readonly kind: ReturnReason }
+  | ({ readonly kind: 'failed'; readonly timedOut: boolean } & NackOptions)
+  | ({ readonly kind: 'receipt' } & ReceiptOptions);
+
 export interface DeliveryListener {
   /**
    * The work on a delivery should stop. If it is no longer `open`, it timed out or was settled from outside. If it
-   * still is, its lease is gone or may be: an `ack` counts even so, and a `nack` costs no attempt. It can be
-   * called again for the same delivery, when matters get worse.
+   * still is, its message is or may be with another member: an `ack` counts even so, and a `nack` costs no attempt. It
+   * can be called again for the same delivery, when matters get worse.
    */
   onAbort(delivery: Delivery, reason: HoldMQError): void;
 }
 
-/** The queue's side of a delivery. */
+/** The session's side of a delivery. The deliveries that it is given have just been closed. */
 export interface Settler {
+  readonly memberId: string;
   ack(delivery: Delivery): void;
+  /** Resolves once the acks so far are on disk. */
   acksConfirmed(): Promise<void>;
-  nack(delivery: Delivery, setback: Setback): Promise<void>;
-  giveBack(delivery: Delivery): void;
-  extend(delivery: Delivery, timeoutMs: number): void;
+  /** Resolves once the broker has recorded the verdict. The promise may be ignored. */
+  settle(deliveries: readonly Delivery[], verdict: Verdict): Promise<void>;
+  onDeadlineChanged(delivery: Delivery): void;
 }
 
-/** One attempt at one message. The first of `ack`, `nack`, `giveBack` and its timeout decides it; the rest do nothing. */
+/** The worker's side of a delivery. */
+export interface DeliveryOwner {
+  nowMs(): number;
+  onClosed(delivery: Delivery): void;
+}
+
+/** One attempt at one message. The first settlement, or its timeout, decides it; the rest do nothing. */
 export class Delivery {
   /** Set it to hear of aborts. */
   listener: DeliveryListener | undefined = undefined;
@@ -55,58 +79,109 @@ export class Delivery {
   open = true;
   /** Why the work on it should stop, once it should. */
   abortReason: HoldMQError | undefined = undefined;
-  readonly attempt: number;
   #message: ReceivedMessage | undefined = undefined;
 
   constructor(
-    private readonly settler: Settler,
+    readonly session: Settler,
+    private readonly owner: DeliveryOwner,
     /** Its encoded bytes, origin and offset. Only the engine may change it. */
     readonly entry: BufferedMessage,
-    /** The lease that it was taken under: its fencing epoch, and the tokens that settle it from elsewhere. */
-    readonly lease: Pick<Grant, 'epoch' | 'leaseToken' | 'cursorToken'>,
-    /** Whether a failure is retried by this queue's owner, as order and broadcasting need. */
-    readonly inPlace: boolean,
-    readonly demand: Demand,
+    /** Above that of any handler which was told to stop working on its order key. */
+    readonly epoch: number,
+    /** All the deliveries of its batch, which fail together. */
+    readonly batch: readonly Delivery[] | undefined,
     /** Monotonic. */
     public deadlineMs: number,
-  ) {
-    this.attempt = entry.attempt;
+  ) {}
+
+  get attempt(): number {
+    return this.entry.attempt;
   }
 
   /** Decoded on first use, which a sidecar never makes. */
   get message(): ReceivedMessage {
-    const { bytes, origin, offset } = this.entry;
-    return (this.#message ??= new ReceivedMessage(bytes, origin, origin, offset, this.attempt));
+    const { bytes, origin, offset, attempt } = this.entry;
+    return (this.#message ??= new ReceivedMessage(bytes, origin, origin, offset, attempt));
   }
 
-  /** Whether its queue has been lost or handed over. Nothing times it then. */
+  /** Whether its message has been taken from this member. Nothing times it then. */
   get orphaned(): boolean {
     return this.open && this.entry.state === 'gone';
   }
 
   /** It was handled. Acks are sent in batches, and `ConsumerEngine.close` waits for them. */
   ack(): void {
-    if (this.open) this.settler.ack(this);
+    if (this.close()) this.session.ack(this);
   }
 
   /** Like `ack`, and resolves once that is on disk. It waits for as long as the broker is away. */
   ackDurably(): Promise<void> {
     this.ack();
-    return this.settler.acksConfirmed();
+    return this.session.acksConfirmed();
   }
 
-  /** It failed. The promise may be ignored; it resolves once that is on disk, and rejects if the lease ends first. */
-  nack(setback: Setback): Promise<void> {
-    return this.open ? this.settler.nack(this, setback) : Promise.resolve();
+  /**
+   * It failed, and so did the rest of its batch. The promise may be ignored. It resolves once the failure is on disk, and
+   * rejects if the message is taken from this member first.
+   */
+  nack(options: NackOptions): Promise<void> {
+    const deliveries = this.batch ?? [this];
+    const abortReason = deliveries.find((each) => each.abortReason)?.abortReason;
+    if (!abortReason) return this.#settle(deliveries, { kind: 'failed', timedOut: false, ...options });
+    // It was told to stop, so its failure says nothing about the message.
+    const wasOpen = this.open;
+    const refused = this.#settle(deliveries, { kind: 'aborted' }).then(() =>
+      wasOpen ? Promise.reject(abortReason) : undefined,
+    );
+    refused.catch(() => undefined);
+    return refused;
   }
 
   /** It was not handled and did not fail: it is delivered again at once, and no attempt is spent. */
-  giveBack(): void {
-    if (this.open) this.settler.giveBack(this);
+  giveBack(reason: ReturnReason): void {
+    void this.#settle([this], { kind: reason });
+  }
+
+  /**
+   * Takes it out of this member's memory and gives it to a receipt at its broker, which outlasts both processes. If this
+   * rejects, there is no receipt that anybody knows of, and the message is delivered again.
+   */
+  toReceipt(options: ReceiptOptions): Promise<void> {
+    return this.#settle([this], { kind: 'receipt', ...options });
   }
 
   /** Sets its timeout anew, counted from now. */
   extend(timeoutMs: number): void {
-    if (this.open) this.settler.extend(this, timeoutMs);
+    if (!this.open) return;
+    this.deadlineMs = this.owner.nowMs() + timeoutMs;
+    this.session.onDeadlineChanged(this);
+  }
+
+  /** For the engine: its time has run out, and so has that of its batch. */
+  timeOut(reason: HoldMQError): void {
+    const deliveries = (this.batch ?? [this]).filter(({ open }) => open);
+    const failed = { kind: 'failed', timedOut: true, error: `${reason.code}: ${reason.problem}` } as const;
+    void this.#settle(deliveries, deliveries.some((each) => each.abortReason) ? { kind: 'aborted' } : failed);
+    for (const delivery of deliveries) delivery.abort(reason);
+  }
+
+  /** For the engine: tells the application to stop. */
+  abort(reason: HoldMQError): void {
+    this.abortReason ??= reason;
+    this.listener?.onAbort(this, reason);
+  }
+
+  /** For the engine: it is decided. Returns false if it was before. */
+  close(): boolean {
+    if (!this.open) return false;
+    this.open = false;
+    this.entry.delivery = undefined;
+    this.owner.onClosed(this);
+    return true;
+  }
+
+  #settle(deliveries: readonly Delivery[], verdict: Verdict): Promise<void> {
+    const closed = deliveries.filter((delivery) => delivery.close());
+    return closed.length > 0 ? this.session.settle(closed, verdict) : Promise.resolve();
   }
 }

@@ -6,9 +6,10 @@ import type { ConsumeContext, ConsumeOutcome, HookChain } from '../hooks/hooks';
 import type { ConsumerEngine } from './consumer-engine';
 import type { Delivery, Demand } from './delivery';
 import { HandlerRun, type HandlerContext, type RunOwner } from './handler-run';
-import { RetryLater, setbackOf } from './verdicts';
+import { nackOptionsOf, RetryLater } from './verdicts';
+import type { Worker } from './workers';
 
-/** Handlers that never wait would keep the event loop from the next pulls and sends, and from the leases' heartbeats. */
+/** Handlers that never wait would keep the event loop from the next pulls and sends, and from the heartbeats. */
 const TURN_MS = 1;
 const LOG_FAILURES_EVERY_MS = 1000;
 const HANDLED: ConsumeOutcome = { ok: true };
@@ -25,6 +26,7 @@ export class HandlerPool implements RunOwner {
   #running = 0;
   #filling = false;
   readonly #turn: Turn;
+  readonly #worker: Worker;
   /** For aborted handlers that the engine no longer times. */
   readonly #overdue = new Map<HandlerRun, Timer>();
   readonly #hooked = new WeakMap<HandlerRun, ConsumeContext>();
@@ -37,18 +39,21 @@ export class HandlerPool implements RunOwner {
     private readonly options: PoolOptions,
     private readonly environment: Environment,
   ) {
-    this.#turn = new Turn(environment.clock, TURN_MS, () => this.fill());
+    this.#turn = new Turn(environment.clock, TURN_MS, () => this.#fill());
+    this.#worker = engine.addWorker(() => this.#fill(), options.demand.maxMessages);
+    this.#fill();
   }
 
-  fill(): void {
+  #fill(): void {
     if (this.#filling) return;
     this.#filling = true;
     while (this.#running < this.options.concurrency && !this.#turn.isOver()) {
-      const deliveries = this.engine.take(this.options.demand);
+      const deliveries = this.#worker.take(this.options.demand);
       if (deliveries.length === 0) break;
       this.#run(new HandlerRun(deliveries, this));
     }
     this.#filling = false;
+    this.#worker.setRoom((this.options.concurrency - this.#running) * this.options.demand.maxMessages);
   }
 
   stop(): void {
@@ -107,18 +112,18 @@ export class HandlerPool implements RunOwner {
       this.#overdue.delete(run);
     }
     this.#running--;
-    this.fill();
+    this.#fill();
   }
 
   #fail({ deliveries }: HandlerRun, err: unknown): void {
-    const setback = setbackOf(err);
-    for (const delivery of deliveries) void delivery.nack(setback);
+    const options = nackOptionsOf(err);
+    void deliveries[0]!.nack(options);
     if (err instanceof RetryLater) return;
     const nowMs = this.environment.clock.monotonicMs();
     if (nowMs - this.#failureLoggedAtMs < LOG_FAILURES_EVERY_MS) return void this.#unloggedFailures++;
     const { topic, messageId, attempt } = deliveries[0]!.message;
     const where = { group: this.engine.settings.group, topic, messageId, attempt };
-    const shown = err instanceof Error ? err : setback.error;
+    const shown = err instanceof Error ? err : options.error;
     this.environment.logger.warn({ ...where, err: shown, othersSinceLast: this.#unloggedFailures }, 'A handler failed');
     [this.#failureLoggedAtMs, this.#unloggedFailures] = [nowMs, 0];
   }

@@ -5,11 +5,14 @@ import { checkDurationMs } from './verdicts';
 /** A handler's second argument. */
 export interface HandlerContext {
   /**
-   * Fires when the handler runs out of time or its queue may have gone to another member; `reason` says which. A
+   * Fires when the handler runs out of time or its message may have gone to another member; `reason` says which. A
    * handler that gives up must throw, since returning means that the message was handled.
    */
   readonly signal: AbortSignal;
-  /** Rises with every new owner of the message's queue. Store it with a write to refuse a stale handler's. */
+  /**
+   * Above that of any earlier handler of this order key that was told to stop. Store it with a write, for each order key,
+   * to refuse a stale handler's.
+   */
   readonly epoch: number;
   /** Gives the handler this long from now. */
   readonly extend: (timeoutMs: number) => void;
@@ -39,7 +42,7 @@ export class HandlerRun implements HandlerContext, DeliveryListener {
   }
 
   get epoch(): number {
-    return this.deliveries[0]!.lease.epoch;
+    return this.deliveries[0]!.epoch;
   }
 
   get extend(): (timeoutMs: number) => void {

@@ -1,78 +1,88 @@
-import { firstWhere } from '../../runtime/binary-search';
 import { Fifo } from './fifo';
 
 /**
  * - `blocked`: behind an earlier message with its key.
  * - `ready`: may be taken.
+ * - `isolated`: may be taken only by a worker that runs nothing else.
  * - `running`: with the application.
- * - `resting`: failed, and waiting for the broker's verdict or for its next attempt. It still holds back its key.
- * - `gone`: settled.
+ * - `leaving`: on its way back to the broker, or behind a message that is. It never runs here.
+ * - `gone`: no longer with this member.
  */
-type SlotState = 'blocked' | 'ready' | 'running' | 'resting' | 'gone';
+type SlotState = 'blocked' | 'ready' | 'isolated' | 'running' | 'leaving' | 'gone';
 
-/** A message's place in a `ProcessQueue`, which alone changes `state`, `earlier` and `later`. */
+/** A message's place in a `ProcessQueue`, which alone changes it. */
 export class Slot {
-  state: SlotState = 'blocked';
+  state: SlotState = 'gone';
   /** Its neighbours among the messages with its key. */
   earlier: this | undefined = undefined;
   later: this | undefined = undefined;
 
   constructor(
     readonly offset: number,
-    readonly sizeBytes: number,
-    /** Empty if it waits for no other message. */
-    readonly key: string,
+    public sizeBytes: number,
+    /** The hash of its order key, or 0 if it waits for no other message. */
+    readonly key: number,
+    readonly alone: boolean,
   ) {}
+}
+
+/** How much some messages come to. */
+export class BufferCounts {
+  count = 0;
+  sizeBytes = 0;
+  ready = 0;
+  running = 0;
+  blocked = 0;
+  blockedBytes = 0;
+
+  /** Counts a slot in its present state, or with -1 takes that back. */
+  add({ state, sizeBytes }: Slot, sign: 1 | -1): void {
+    if (state === 'gone') return;
+    this.count += sign;
+    this.sizeBytes += sign * sizeBytes;
+    if (state === 'ready') this.ready += sign;
+    else if (state === 'running') this.running += sign;
+    else if (state === 'blocked') {
+      this.blocked += sign;
+      this.blockedBytes += sign * sizeBytes;
+    }
+  }
 }
 
 /** One queue's messages from their pull to their settlement. It decides which may run, and knows nothing else. */
 export class ProcessQueue<Entry extends Slot> {
+  readonly counts = new BufferCounts();
   /**
-   * By rising offset, with gone ones until they outweigh the rest. A `Map` with this much coming and going would carry
-   * most of its entries into the old generation, where the garbage collector pays dearly for them.
+   * In the order of their arrival, with gone ones until they outweigh the rest. A `Map` with this much coming and going
+   * would carry most of its entries into the old generation, where the garbage collector pays dearly for them.
    */
   #entries: Entry[] = [];
-  readonly #lastOfKey = new Map<string, Entry>();
-  /** An entry that is settled from outside stays here until it comes to the front. */
+  readonly #lastOfKey = new Map<number, Entry>();
+  /** An entry that stops being ready stays here until it comes to the front. */
   readonly #ready = new Fifo<Entry>();
-  #count = 0;
-  #sizeBytes = 0;
   #goneBytes = 0;
-  #running = 0;
 
-  get count(): number {
-    return this.#count;
-  }
-
-  get sizeBytes(): number {
-    return this.#sizeBytes;
-  }
-
-  get running(): number {
-    return this.#running;
-  }
+  /** `totals` are those of all of a consumer's queues. */
+  constructor(private readonly totals: BufferCounts) {}
 
   get(offset: number): Entry | undefined {
-    const entries = this.#entries;
-    const entry = entries[firstWhere(entries.length, (at) => entries[at]!.offset >= offset)];
-    return entry?.offset === offset && entry.state !== 'gone' ? entry : undefined;
+    return this.#entries.find((entry) => entry.offset === offset && entry.state !== 'gone');
   }
 
-  *values(): Iterable<Entry> {
-    for (const entry of this.#entries) if (entry.state !== 'gone') yield entry;
+  values(): Entry[] {
+    return this.#entries.filter(({ state }) => state !== 'gone');
   }
 
-  /** Offsets must rise. */
+  /** The messages of one key must be added in their order. */
   add(entry: Entry): void {
     this.#entries.push(entry);
-    this.#count++;
-    this.#sizeBytes += entry.sizeBytes;
-    if (entry.key !== '') {
+    if (entry.key !== 0) {
       entry.earlier = this.#lastOfKey.get(entry.key);
       if (entry.earlier) entry.earlier.later = entry;
       this.#lastOfKey.set(entry.key, entry);
     }
-    this.requeue(entry);
+    if (entry.earlier) this.#enter(entry, entry.earlier.state === 'leaving' ? 'leaving' : 'blocked');
+    else this.#unblock(entry);
   }
 
   /** The entry that should start next. */
@@ -86,46 +96,83 @@ export class ProcessQueue<Entry extends Slot> {
     return entry.later?.state === 'blocked' ? entry.later : undefined;
   }
 
-  /** For an entry from `next` or `follower`. */
+  /** For an entry that is isolated, or from `next` or `follower`. */
   start(entry: Entry): void {
     this.#enter(entry, 'running');
   }
 
-  rest(entry: Entry): void {
-    this.#enter(entry, 'resting');
+  /** Marks an entry, and all behind it, as leaving. Returns those that were not so already. */
+  leave(entry: Entry): Entry[] {
+    const leaving: Entry[] = [];
+    for (let next: Entry | undefined = entry; next && next.state !== 'leaving'; next = next.later) {
+      leaving.push(next);
+      this.#enter(next, 'leaving');
+    }
+    return leaving;
   }
 
-  /** Lets the entry run again, in its turn. */
-  requeue(entry: Entry): void {
-    this.#enter(entry, entry.earlier ? 'blocked' : 'ready');
-    if (!entry.earlier) this.#ready.push(entry);
+  /** The entry has let go of its body. */
+  shrink(entry: Entry, sizeBytes: number): void {
+    this.#count(entry, -1);
+    entry.sizeBytes = sizeBytes;
+    this.#count(entry, 1);
   }
 
+  /** Removes an entry, and with it all behind it if it was leaving. Otherwise the next of its key becomes ready. */
   remove(entry: Entry): void {
-    this.#enter(entry, 'gone');
-    this.#count--;
-    this.#sizeBytes -= entry.sizeBytes;
-    this.#goneBytes += entry.sizeBytes;
-    if (this.#goneBytes > this.#sizeBytes) this.sweep();
-    if (entry.key === '') return;
-    const { earlier, later } = entry;
-    entry.earlier = entry.later = undefined;
+    if (entry.state === 'gone') return;
+    const { earlier } = entry;
+    const takesLater = entry.state === 'leaving';
+    let later = this.#forget(entry);
+    while (takesLater && later) later = this.#forget(later);
+    if (this.#goneBytes > this.counts.sizeBytes) this.sweep();
+    if (entry.key === 0) return;
     if (earlier) earlier.later = later;
     if (later) later.earlier = earlier;
     else if (earlier) this.#lastOfKey.set(entry.key, earlier);
     else this.#lastOfKey.delete(entry.key);
-    if (later?.state === 'blocked') this.requeue(later);
+    if (!earlier && later?.state === 'blocked') this.#unblock(later);
+  }
+
+  /** Removes every entry, and returns them. */
+  clear(): Entry[] {
+    const entries = this.values();
+    for (const entry of entries) this.#forget(entry);
+    this.#lastOfKey.clear();
+    this.sweep();
+    return entries;
   }
 
   /** Lets go of the entries that are gone. */
   sweep(): void {
-    this.#entries = this.#entries.filter(({ state }) => state !== 'gone');
+    this.#entries = this.values();
     this.#goneBytes = 0;
+    this.next();
+  }
+
+  /** Returns the entry that was behind it. */
+  #forget(entry: Entry): Entry | undefined {
+    const { later } = entry;
+    this.#enter(entry, 'gone');
+    this.#goneBytes += entry.sizeBytes;
+    entry.earlier = undefined;
+    entry.later = undefined;
+    return later;
+  }
+
+  #unblock(entry: Entry): void {
+    this.#enter(entry, entry.alone ? 'isolated' : 'ready');
+    if (!entry.alone) this.#ready.push(entry);
   }
 
   #enter(entry: Entry, state: SlotState): void {
-    if (entry.state === 'running') this.#running--;
-    if (state === 'running') this.#running++;
+    this.#count(entry, -1);
     entry.state = state;
+    this.#count(entry, 1);
+  }
+
+  #count(entry: Entry, sign: 1 | -1): void {
+    this.counts.add(entry, sign);
+    this.totals.add(entry, sign);
   }
 }

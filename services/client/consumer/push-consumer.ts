@@ -25,7 +25,7 @@ export type PushConsumerOptions = ClientOptions & ConsumerOptions & HandlerOptio
 /** Returning acknowledges the message. Throwing has it retried; `RetryLater` and `DeadLetter` say how. */
 export type MessageHandler = (message: ReceivedMessage, context: HandlerContext) => unknown;
 
-/** The messages come from one queue, in its order, and succeed or fail together. */
+/** The messages come from one queue. If it throws, they come back in halves, until the one that fails is alone. */
 export type BatchHandler = (messages: ReceivedMessage[], context: HandlerContext) => unknown;
 
 const misuse = (problem: string, remedy: string): HoldMQError => new HoldMQError('INVALID_ARGUMENT', problem, remedy);
@@ -53,10 +53,10 @@ export class PushConsumer {
     this.#hooks = HookChain.of(options, this.#cluster.environment.logger);
     const { onWarning } = options;
     if (onWarning && typeof onWarning !== 'function') throw invalidOption('onWarning', onWarning, 'Give a function.');
-    this.#engine = new ConsumerEngine(this.#cluster, options, { onReady: () => this.#pool?.fill(), onWarning });
+    this.#engine = new ConsumerEngine(this.#cluster, options, { onWarning });
   }
 
-  /** Why it gets nothing for now, such as a paused group or another filter in force. */
+  /** Why it gets nothing for now, such as a paused group or brokers that are away. */
   get waiting(): HoldMQError | undefined {
     return this.#engine.waiting;
   }

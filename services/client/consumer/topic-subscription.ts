@@ -1,67 +1,73 @@
 import { HoldMQError, quote, topicNotFound } from '../../protocol/errors';
 import { sameFilter } from '../../protocol/filter/filter';
-import type { AcquireInput, Filter, GroupSpec, Member, Subscription } from '../../protocol/generated/wire';
-import type { Environment } from '../../runtime/environment';
+import type {
+  BroadcastInstanceInput,
+  Filter,
+  GroupSpec,
+  InstancePosition,
+  JoinInput,
+  Member,
+  StartMark,
+  Subscription,
+} from '../../protocol/generated/wire';
+import { LIMITS } from '../../protocol/limits';
 import type { Cluster } from '../cluster/cluster';
 import type { Route, TopicRoute } from '../cluster/route';
-import type { MessageQueue } from '../received-message';
-import type { BrokerLinks } from './broker-links';
-import type { BufferBudget } from './buffer-budget';
+import type { BrokerSession } from './broker-session';
 import { TopicMetrics, type TopicLoad } from './consumer-metrics';
 import type { ConsumerSettings } from './consumer-settings';
 import { Enrolment } from './enrolment';
-import { notYet, OwnedQueue, type OwnedQueueListener } from './owned-queue';
-import type { QueueContext } from './queue-context';
-import { filterConflict, queueName, queuesOf, shareOf, sharers } from './queue-shares';
+import { queueName, queuesOf, shareOf } from './queue-shares';
+import type { SessionDriver } from './session-driver';
 
-/** The consumer, as its subscriptions see it. */
-export interface SubscriptionHost extends Omit<OwnedQueueListener, 'onEnded'> {
-  readonly cluster: Cluster;
-  readonly settings: ConsumerSettings;
-  readonly budget: BufferBudget;
-  readonly memberId: string;
-  readonly links: BrokerLinks;
+export interface SubscriptionListener {
   warn(error: HoldMQError): void;
   onGroup(group: GroupSpec): void;
-  /** A route, an enrolment or the set of queues has changed. */
+  /** A route or an enrolment has changed. */
   onChange(): void;
 }
 
-/** All that decides which queues a member should own. */
+/** All that decides what a member should read. */
 export interface GroupView {
   readonly group: GroupSpec | undefined;
   readonly members: readonly Member[] | undefined;
-  /** `idle` hands its queues over however long their handlers take; `closing` only waits for the drain timeout. */
-  readonly mode: 'taking' | 'idle' | 'closing';
+  /** If false, it finishes what it has started and leaves the rest to the others. */
+  readonly taking: boolean;
 }
 
+/** The queues that this member owns. */
 interface Share {
   /** All that it was worked out from, so that it is not worked out again for nothing. */
   readonly basis: string;
-  readonly queues: ReadonlyMap<string, MessageQueue>;
+  readonly names: ReadonlySet<string>;
+  readonly byBroker: ReadonlyMap<string, readonly number[]>;
 }
 
-/** Where a broadcast instance would start on each queue, should the broker have no cursor for it. */
+/** Where a broadcast instance would start, should a broker have no cursors for it. */
 interface Starts {
   readonly topicId: string;
   readonly generation: number;
-  readonly byQueue: Map<string, { readonly startOffset: number; readonly runId: string }>;
+  readonly marks: readonly StartMark[];
+  /** By broker: how far the instance has come since. */
+  readonly positions: Map<string, InstancePosition>;
 }
 
-/** One consumer's interest in one topic. It keeps the queues that it owns in step with its share. */
-export class TopicSubscription implements QueueContext {
-  readonly environment: Environment;
-  readonly settings: ConsumerSettings;
-  readonly budget: BufferBudget;
+export const notYet = (problem: string): HoldMQError =>
+  new HoldMQError('UNAVAILABLE', problem, 'Wait longer. If it lasts, run: holdmq doctor');
+
+const sessionClosed = (): HoldMQError => new HoldMQError('CLOSED', 'The consumer has left.', '');
+
+/** One consumer's interest in one topic. It keeps a session with each broker, and tells it which queues it owns. */
+export class TopicSubscription {
   readonly metrics: TopicMetrics;
   readonly enrolment: Enrolment;
-  readonly queues = new Map<string, OwnedQueue>();
-  pullBatchSize: number;
-  paused = false;
+  /** By broker. */
+  readonly sessions = new Map<string, BrokerSession>();
   route: Route | undefined;
   /** Why this topic delivers nothing for now. */
   waiting: HoldMQError | undefined;
   #enrolmentError: HoldMQError | undefined;
+  #members: readonly Member[] = [];
   #share: Share | undefined;
   #starts: Starts | undefined;
   readonly #stopWatching: () => void;
@@ -69,29 +75,28 @@ export class TopicSubscription implements QueueContext {
   constructor(
     readonly topic: string,
     readonly filter: Filter,
-    private readonly host: SubscriptionHost,
+    private readonly memberId: string,
+    private readonly settings: ConsumerSettings,
+    cluster: Cluster,
+    private readonly driver: SessionDriver,
+    private readonly listener: SubscriptionListener,
   ) {
-    const { cluster, settings } = host;
-    this.environment = cluster.environment;
-    this.settings = settings;
-    this.budget = host.budget;
     this.metrics = new TopicMetrics(settings.group, topic);
-    this.pullBatchSize = settings.pullBatchSize;
     this.enrolment = new Enrolment(cluster, settings, this, {
       onEnrolled: (group) => {
         this.#enrolmentError = undefined;
-        host.onGroup(group);
+        listener.onGroup(group);
       },
       onError: (error) => this.#cannotEnrol(error),
-      onRested: () => host.onChange(),
+      onRested: () => listener.onChange(),
     });
     const onRoute = (route: Route): void => {
       this.route = route;
-      host.onChange();
+      listener.onChange();
     };
     const onError = (error: HoldMQError): void => {
       if (!this.enrolled) this.#cannotEnrol(error);
-      else if (!error.retryable) host.warn(error);
+      else if (!error.retryable) listener.warn(error);
     };
     this.#stopWatching = cluster.watchRoute(topic, { onRoute, onError }, { firstUse: true });
     this.enrolment.ensure();
@@ -101,111 +106,111 @@ export class TopicSubscription implements QueueContext {
     return this.enrolment.marks !== undefined;
   }
 
-  /** Why there may be messages of this member's share that it has not pulled. */
+  /** Whether every broker that can be reached has been told of this member, and so of its filter. */
+  get isKnownToBrokers(): boolean {
+    const isTold = (name: string): boolean =>
+      this.sessions.get(name)?.answered === true || this.driver.troubleWith(name) !== undefined;
+    return this.route?.brokers.every(({ name, up }) => !up || isTold(name)) ?? false;
+  }
+
+  /** Why no broker lets this member in. */
+  get refusal(): HoldMQError | undefined {
+    const sessions = [...this.sessions.values()];
+    return sessions.every(({ refusal }) => refusal) ? sessions[0]?.refusal : undefined;
+  }
+
+  /** Why there may be messages for this member that it has not pulled. */
   get behind(): HoldMQError | undefined {
     if (this.waiting) return this.waiting;
-    if (!this.#share) return notYet(`The queues of ${quote(this.topic)} have not been shared out yet.`);
-    for (const name of this.#share.queues.keys()) {
-      const reason = this.queues.has(name) ? this.queues.get(name)!.behind : notYet(`Queue ${name} is changing hands.`);
-      if (reason) return reason;
+    for (const { name } of this.route?.brokers ?? []) {
+      const session = this.sessions.get(name);
+      if (session?.caughtUp) continue;
+      const reason = this.driver.troubleWith(name) ?? session?.refusal;
+      return reason ?? notYet(`The end of ${quote(this.topic)} on broker ${quote(name)} has not been reached yet.`);
     }
-    return undefined;
+    return this.route ? undefined : notYet(`The route of ${quote(this.topic)} is not known yet.`);
   }
 
   get load(): TopicLoad {
     const load = { bufferedMessages: 0, bufferedBytes: 0, running: 0, pausedQueues: 0, ownedQueues: 0 };
-    for (const { deliveries, puller, lease } of this.queues.values()) {
-      load.bufferedMessages += deliveries.buffer.count;
-      load.bufferedBytes += deliveries.buffer.sizeBytes;
-      load.running += deliveries.buffer.running;
-      load.pausedQueues += Number(puller.backPressured);
-      load.ownedQueues += Number(lease.live);
+    for (const { buffer, pausedQueues, ownedQueues } of this.sessions.values()) {
+      const { count, sizeBytes, running } = buffer.counts;
+      load.bufferedMessages += count;
+      load.bufferedBytes += sizeBytes;
+      load.running += running;
+      load.pausedQueues += pausedQueues;
+      load.ownedQueues += ownedQueues;
     }
     return load;
   }
 
-  warn(error: HoldMQError): void {
-    this.host.warn(error);
-  }
+  /** Brings the sessions in line with the view. Returns whether this member's share has changed. */
+  reconcile({ group, members, taking }: GroupView): boolean {
+    const before = this.#share?.names;
+    const route = this.#routeToRead(group);
+    const paused = Boolean(group?.paused || route?.topic.readDisabled);
+    if (group && paused) this.waiting = this.#whyPaused(group);
+    this.#members = members ?? [];
+    this.#share = taking && route && members ? this.#findShare(route) : undefined;
 
-  acquireRequest(queue: MessageQueue): AcquireInput {
-    const { group, broadcast, instanceName } = this.settings;
-    const { memberId } = this.host;
-    const start = { topicId: this.#starts?.topicId, ...this.#starts?.byQueue.get(queueName(queue)) };
-    const instance = broadcast ? { name: instanceName ?? memberId, durable: !!instanceName, ...start } : undefined;
-    return { group, topic: this.topic, queueId: queue.queueId, memberId, filter: this.filter, instance };
-  }
-
-  /** Acquires and hands over queues as the view demands. Returns whether this member's share has changed. */
-  reconcile(view: GroupView): boolean {
-    const before = this.#share?.queues;
-    this.paused = Boolean(view.group?.paused || this.route?.topic?.readDisabled);
-    this.pullBatchSize = view.group?.pullBatchSize || this.settings.pullBatchSize;
-    this.waiting = this.#enrolmentError;
-    this.#share = view.mode === 'closing' ? undefined : this.#findShare(view);
-    const wanted = this.#share?.queues ?? new Map<string, MessageQueue>();
-
-    const patienceMs = view.mode === 'idle' ? Infinity : this.settings.drainTimeoutMs;
-    const deadlineMs = this.environment.clock.monotonicMs() + patienceMs;
-    for (const [name, owned] of this.queues) {
-      if (wanted.has(name)) owned.keep();
-      else owned.handOver(deadlineMs);
+    const wanted = new Set(taking && route ? route.brokers.map(({ name }) => name) : []);
+    for (const broker of wanted) if (!this.sessions.has(broker)) this.#open(broker);
+    const pullBatchSize = group?.pullBatchSize || this.settings.pullBatchSize;
+    for (const [broker, session] of this.sessions) {
+      const ownedQueues = this.#share?.byBroker.get(broker) ?? [];
+      session.setPlan({ wanted: wanted.has(broker), paused, ownedQueues, pullBatchSize });
+      if (session.isDone) this.#remove(session);
     }
-    for (const [name, queue] of wanted) if (!this.queues.has(name)) this.#acquire(name, queue);
-    return wanted.size !== (before?.size ?? 0) || [...wanted.keys()].some((name) => !before?.has(name));
+    const names = [...(this.#share?.names ?? [])];
+    return names.length !== (before?.size ?? 0) || names.some((name) => !before?.has(name));
   }
 
-  /** For a subscription that owns no queues any more. */
   stop(): void {
     this.enrolment.stop();
     this.#stopWatching();
+    for (const session of this.sessions.values()) this.#remove(session);
     this.metrics.report(this.load);
   }
 
   #cannotEnrol(error: HoldMQError): void {
     this.#enrolmentError = error;
-    this.host.onChange();
+    this.listener.onChange();
   }
 
-  #findShare({ group, members, mode }: GroupView): Share | undefined {
-    if (!this.enrolled || !this.route || !group || !members) return undefined;
+  /** Undefined while there is nothing to read, for a reason that is then in `waiting` if there is one. */
+  #routeToRead(group: GroupSpec | undefined): TopicRoute | undefined {
+    this.waiting = this.#enrolmentError;
+    if (!this.enrolled || !this.route || !group) return undefined;
     const { topic, brokers } = this.route;
-    if (!topic) return void (this.waiting = topicNotFound(this.topic));
-    const inForce = group.subscriptions.find(({ topicId }) => topicId === topic.id);
-    if (!inForce || group.deleted) return void this.enrolment.ensure();
-
-    const { memberId } = this.host;
-    const others = sharers(members, inForce).filter((id) => id !== memberId);
-    if (!sameFilter(inForce.filter, this.filter)) {
-      // With none left on the old filter, namesrv is about to put another in force. One that idles or drains names none.
-      const unstated = members.some(({ id, subscriptions }) => id !== memberId && subscriptions.length === 0);
-      if (others.length > 0 || unstated) this.waiting = filterConflict(group.name, inForce, this.filter);
+    if (!topic) {
+      this.waiting = topicNotFound(this.topic);
       return undefined;
     }
-    this.waiting = this.paused ? this.#whyPaused(group) : undefined;
-    if (mode !== 'taking') return undefined;
-
-    const route = { topic, brokers };
-    if (this.settings.broadcast) this.#placeStarts(inForce);
-    const basis = [topic.id, topic.queues, brokers.map(({ name }) => name).sort(), others.sort()].join(' ');
-    if (this.#share?.basis === basis) return this.#share;
-    return { basis, queues: new Map(this.#allot(route, others).map((queue) => [queueName(queue), queue])) };
+    const subscription = group.deleted ? undefined : group.subscriptions.find(({ topicId }) => topicId === topic.id);
+    if (!subscription) this.enrolment.ensure();
+    else if (this.settings.broadcast) this.#placeStarts(subscription);
+    return { topic, brokers };
   }
 
-  #allot(route: TopicRoute, others: readonly string[]): MessageQueue[] {
-    return this.settings.broadcast ? queuesOf(route) : shareOf(route, this.host.memberId, others);
+  #findShare(route: TopicRoute): Share {
+    const { topic, brokers } = route;
+    const wantsTopic = ({ subscriptions }: Member): boolean => subscriptions.some((each) => each.topic === this.topic);
+    const others = this.#members
+      .filter((member) => member.id !== this.memberId && wantsTopic(member))
+      .map(({ id }) => id);
+    const basis = [topic.id, topic.queues, brokers.map(({ name }) => name).sort(), others.sort()].join(' ');
+    if (this.#share?.basis === basis) return this.#share;
+    const queues = this.settings.broadcast ? queuesOf(route) : shareOf(route, this.memberId, others);
+    const byBroker = new Map(brokers.map(({ name }) => [name, new Array<number>()]));
+    for (const { broker, queueId } of queues) byBroker.get(broker)!.push(queueId);
+    return { basis, names: new Set(queues.map(queueName)), byBroker };
   }
 
   /** The instance's own start holds until the group is reset or the topic replaced. */
   #placeStarts({ topicId, generation, start }: Subscription): void {
     if (this.#starts?.topicId === topicId && this.#starts.generation === generation) return;
-    const byQueue: Starts['byQueue'] = new Map();
-    for (const { broker, runId, offsets } of this.#starts ? start : this.enrolment.marks!) {
-      for (const [queueId, startOffset] of offsets.entries()) {
-        byQueue.set(queueName({ topic: this.topic, broker, queueId }), { startOffset, runId });
-      }
-    }
-    this.#starts = { topicId, generation, byQueue };
+    if (this.#starts) for (const session of this.sessions.values()) session.position = undefined;
+    this.#starts = { topicId, generation, marks: this.#starts ? start : this.enrolment.marks!, positions: new Map() };
   }
 
   #whyPaused({ name, paused }: GroupSpec): HoldMQError {
@@ -214,19 +219,42 @@ export class TopicSubscription implements QueueContext {
       : new HoldMQError('TOPIC_DISABLED', `Reading ${quote(this.topic)} is turned off.`, 'See: holdmq topic update');
   }
 
-  #acquire(name: string, queue: MessageQueue): void {
-    const { host } = this;
-    const starts = this.#starts?.byQueue;
-    const listener: OwnedQueueListener = {
-      onReady: (owned) => host.onReady(owned),
-      onAcks: (acks, pending) => host.onAcks(acks, pending),
-      onEnded: (owned) => {
-        this.queues.delete(name);
-        const { runId } = owned.puller;
-        if (runId !== undefined) starts?.set(name, { startOffset: owned.floor, runId });
-        host.onChange();
-      },
-    };
-    this.queues.set(name, new OwnedQueue(queue, host.links.to(queue.broker), listener, this));
+  #open(broker: string): void {
+    const session = this.driver.open(this.topic, broker, this.metrics, () => this.#describeJoin(broker));
+    this.sessions.set(broker, session);
+  }
+
+  #remove(session: BrokerSession): void {
+    if (session.position) this.#starts?.positions.set(session.broker, session.position);
+    this.sessions.delete(session.broker);
+    this.driver.remove(session, sessionClosed());
+  }
+
+  #describeJoin(broker: string): JoinInput {
+    const { topic, memberId, filter } = this;
+    const { group, broadcast, orderly, sessionTimeoutMs } = this.settings;
+    const join = { group, topic, memberId, filter, orderly, sessionTimeoutMs };
+    return broadcast
+      ? { ...join, instance: this.#describeInstance(broker) }
+      : { ...join, otherFilters: this.#otherFilters() };
+  }
+
+  #otherFilters(): Filter[] {
+    const filters = [this.filter];
+    for (const { topic, filter } of this.#members.flatMap(({ subscriptions }) => subscriptions)) {
+      if (topic !== this.topic || !filter || filters.length === LIMITS.filtersPerSubscription) continue;
+      if (!filters.some((known) => sameFilter(known, filter))) filters.push(filter);
+    }
+    return filters.slice(1);
+  }
+
+  #describeInstance(broker: string): BroadcastInstanceInput {
+    const { instanceName } = this.settings;
+    const instance = { name: instanceName ?? this.memberId, durable: instanceName !== undefined };
+    const position = this.sessions.get(broker)?.position ?? this.#starts?.positions.get(broker);
+    if (position)
+      return { ...instance, startOffsets: position.floors, runId: position.runId, topicId: position.topicId };
+    const mark = this.#starts?.marks.find((each) => each.broker === broker);
+    return { ...instance, startOffsets: mark?.offsets, runId: mark?.runId, topicId: this.#starts?.topicId };
   }
 }

@@ -1,7 +1,7 @@
 import { HoldMQError, messageOf } from '../../protocol/errors';
 import { LIMITS } from '../../protocol/limits';
 import { describeValue } from '../options';
-import type { Setback } from './delivery';
+import type { NackOptions } from './delivery';
 
 /** Reads a wait or a timeout that a handler or an application chose. */
 export function checkDurationMs(what: string, value: unknown): number {
@@ -40,7 +40,7 @@ function textOf(thrown: unknown): string {
   }
 }
 
-export const setbackOf = (thrown: unknown): Setback => ({
+export const nackOptionsOf = (thrown: unknown): NackOptions => ({
   error: textOf(thrown),
   delayMs: thrown instanceof RetryLater ? thrown.delayMs : undefined,
   deadLetter: thrown instanceof DeadLetter,

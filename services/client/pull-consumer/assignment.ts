@@ -113,10 +113,7 @@ export class Assignment {
     const stream = services.stream(queue.broker);
     const reader = new QueueReader({ topic, ...queue }, filter, stream, services);
     if (group === undefined) reader.seek(placeOf(this.#start, queue));
-    const cursor =
-      group === undefined
-        ? undefined
-        : new GroupCursor({ group, memberId: services.memberId, filter }, reader, stream, services);
+    const cursor = group === undefined ? undefined : new GroupCursor(group, reader, services);
     this.#queues.set(keyOf(queue), { reader, cursor });
   }
 

@@ -1,37 +1,25 @@
-import { HoldMQError } from '../../protocol/errors';
-import type { Filter, Grant } from '../../protocol/generated/wire';
+import { asHoldMQError } from '../../protocol/errors';
 import { BROKER_SERVICE } from '../../protocol/services';
 import { backoffMs } from '../../runtime/backoff';
 import type { Timer } from '../../runtime/clock';
 import type { Cluster } from '../cluster/cluster';
 import { mayPass } from '../cluster/route';
-import type { ConsumeStream } from '../consume-stream';
 import type { Inbox } from './inbox';
 import type { QueueReader } from './queue-reader';
 
-export interface CursorOwner {
-  readonly group: string;
-  readonly memberId: string;
-  readonly filter: Filter;
-}
-
-/**
- * A group's cursor on one queue. It takes the lease just long enough to learn where the group stands and to get the
- * token for acknowledging, which outlives the lease.
- */
+/** A group's cursor on one queue: where its reader starts, and what `commit` moves. */
 export class GroupCursor {
   #token: string | undefined;
   #committed = 0;
-  #acquireId: number | undefined;
   #retry: Timer | undefined;
+  #stopped = false;
 
   constructor(
-    private readonly owner: CursorOwner,
+    private readonly group: string,
     private readonly reader: QueueReader,
-    private readonly stream: ConsumeStream,
     private readonly services: { readonly cluster: Cluster; readonly inbox: Inbox },
   ) {
-    this.#acquire(0);
+    void this.#look(0);
   }
 
   /** Acknowledges all that lies before the reader's position. */
@@ -44,32 +32,28 @@ export class GroupCursor {
   }
 
   stop(): void {
+    this.#stopped = true;
     this.#retry?.cancel();
-    if (this.#acquireId === undefined) return;
-    this.stream.forget(this.#acquireId);
-    this.#release({ acquireRequestId: this.#acquireId });
   }
 
-  #acquire(failures: number): void {
-    const { topic, queueId } = this.reader.queue;
-    const { clock, random } = this.services.cluster.environment;
-    this.#acquireId = this.stream.acquire({ ...this.owner, topic, queueId }, (answer) => {
-      this.#acquireId = undefined;
-      if (!(answer instanceof HoldMQError)) return this.#granted(answer);
-      if (!mayPass(answer) && answer.code !== 'GROUP_NOT_FOUND') this.services.inbox.report(answer);
-      this.#retry = clock.after(backoffMs(random, failures + 1), () => this.#acquire(failures + 1));
-    });
-  }
-
-  #granted({ leaseToken, cursorToken, floor }: Grant): void {
-    this.#token = cursorToken;
-    this.#committed = floor;
-    this.#release({ leaseToken });
-    if (!this.reader.started) this.reader.seek({ offset: floor });
-  }
-
-  /** A release can only fail with its stream, and the broker then frees the lease by itself. */
-  #release(request: { leaseToken?: string; acquireRequestId?: number }): void {
-    this.stream.release(request, () => undefined);
+  async #look(failures: number): Promise<void> {
+    const { cluster, inbox } = this.services;
+    const { topic, broker, queueId } = this.reader.queue;
+    try {
+      const { cursors } = await cluster.callBroker(topic, broker, BROKER_SERVICE.GetCursors, {
+        group: this.group,
+        topic,
+      });
+      if (this.#stopped) return;
+      this.#token = cursors[queueId]!.token;
+      this.#committed = cursors[queueId]!.floor;
+      if (!this.reader.started) this.reader.seek({ offset: this.#committed });
+    } catch (thrown) {
+      if (this.#stopped) return;
+      const error = asHoldMQError(thrown);
+      if (!mayPass(error) && error.code !== 'GROUP_NOT_FOUND') inbox.report(error);
+      const { clock, random } = cluster.environment;
+      this.#retry = clock.after(backoffMs(random, failures + 1), () => void this.#look(failures + 1));
+    }
   }
 }

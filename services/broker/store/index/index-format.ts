@@ -7,7 +7,7 @@ import { ROW, ROW_BYTES, type Span } from './segment-index';
 // and offset, the hashes by bucket, and the timers by due time. It is never synced, since it can be rebuilt.
 
 /** Raise this with any change to the layout. Files with another are rebuilt. */
-export const INDEX_LAYOUT = 1;
+export const INDEX_LAYOUT = 2;
 export const PAGE_BYTES = 4096;
 const PAGE_CRC_AT = PAGE_BYTES - 4;
 const HASH_ITEM_BYTES = 8;

@@ -131,6 +131,7 @@ export class MemoryIndex implements SegmentIndex {
       view.setUint32(at + ROW.envelopeLength, table.envelopeLength, true);
       view.setUint32(at + ROW.crc, table.crc, true);
       view.setUint32(at + ROW.tagHash, table.tagHash, true);
+      view.setInt32(at + ROW.keyHash, table.orderKeyHash(), true);
       own.rows.push(number);
       own.bytes += table.length;
       for (let hash = 0; hash < table.hashCount; hash++) this.#addHash(table.hash(hash), number);

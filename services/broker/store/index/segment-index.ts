@@ -14,6 +14,8 @@ export interface Row {
   readonly envelopeLength: number;
   readonly crc: number;
   readonly tagHash: number;
+  /** The hash of its order key as a signed number that is never 0, or 0 if it has none. */
+  readonly keyHash: number;
 }
 
 /** What one segment has of one queue. Once entries have been copied forward, spans can overlap and have holes. */
@@ -61,8 +63,9 @@ export const ROW = {
   envelopeLength: 36,
   crc: 40,
   tagHash: 44,
+  keyHash: 48,
 } as const;
-export const ROW_BYTES = 48;
+export const ROW_BYTES = 52;
 
 export const decodeRow = (view: DataView, at: number, segment: number): Row => ({
   segment,
@@ -75,4 +78,5 @@ export const decodeRow = (view: DataView, at: number, segment: number): Row => (
   envelopeLength: view.getUint32(at + ROW.envelopeLength, true),
   crc: view.getUint32(at + ROW.crc, true),
   tagHash: view.getUint32(at + ROW.tagHash, true),
+  keyHash: view.getInt32(at + ROW.keyHash, true),
 });

@@ -2,6 +2,7 @@ import { crc32 } from 'node:zlib';
 import type { Failure } from '../../../protocol/generated/wire';
 import { MIB } from '../../../protocol/limits';
 import type { Message } from '../../../protocol/message';
+import { hasOrderKey } from '../../../protocol/message-codec';
 import { hashOfId, hashOfKey, hashOfTag } from '../index/hashes';
 import type { Operation } from '../state/operations';
 
@@ -102,6 +103,13 @@ export class EntryTable {
 
   hash(index: number): number {
     return this.#view.getUint32(this.#hashesAt + index * HASH_BYTES, true);
+  }
+
+  /** Never 0, unless the message has no order key. The table does not say whether it has, so the message is asked. */
+  orderKeyHash(): number {
+    if (this.hashCount === 1) return 0;
+    const hasOne = hasOrderKey(this.bytes, this.start + this.envelopeLength, this.start + this.length);
+    return hasOne ? this.hash(this.hashCount - 1) | 0 || 1 : 0;
   }
 
   payloadIsIntact(): boolean {

@@ -4,14 +4,16 @@ import type { Cursor } from '../state/cursor';
 import { PREPARED, subscriptionOfRetryTopic, TIMERS, WITHDRAWN, type Queue } from '../state/queue';
 import type { State } from '../state/state';
 
-/** The cursors that a queue's messages wait for. A broadcast instance counts only while it has its lease. */
+/** The cursors that a queue's messages wait for. A broadcast instance counts only while it is here. */
 function readersOf(state: State, { topicId, queueId }: Queue): Cursor[] {
   const retry = subscriptionOfRetryTopic(topicId);
   const groups = [...(state.subscriptions.get(retry?.topicId ?? topicId) ?? [])];
   return groups.flatMap(([groupId, subscription]) => {
     if (queueId === WITHDRAWN || (retry && retry.groupId !== groupId)) return [];
     if (!state.specs.groupById(groupId)?.broadcast) return [subscription.cursor(queueId, '')];
-    return subscription.cursorsIn(queueId).filter((cursor) => cursor.lease);
+    return subscription
+      .cursorsIn(queueId)
+      .filter(({ instance, leftAtMs }) => instance !== '' && leftAtMs === undefined);
   });
 }
 

@@ -1,9 +1,11 @@
 import type { Specs } from '../../../protocol/generated/wire';
 import type { Stretch } from '../log/stretches';
-import type { Cursor, InPlaceFailure, Lease } from './cursor';
+import type { SavedChunks } from './acked-offsets';
+import type { Cursor, InPlaceFailure, QueueLease, StoredReceipt } from './cursor';
 import type { SavedBits } from './offset-bits';
 import type { Damage, Transaction } from './operations';
 import type { Queue } from './queue';
+import type { FilterChange, StoredMember } from './roster';
 import type { State } from './state';
 import type { Start } from './subscription';
 import type { UnhandledRange } from './unhandled';
@@ -20,11 +22,15 @@ interface SavedCursor {
   readonly queueId: number;
   readonly instance: string;
   readonly acked: readonly number[];
+  readonly ackedChunks?: SavedChunks | undefined;
   readonly generation?: number;
   readonly unhandled?: readonly UnhandledRange[];
-  readonly lease?: Lease | undefined;
+  /** Only from format 1. */
+  readonly lease?: Pick<QueueLease, 'durable'> | undefined;
   readonly leftAtMs?: number | undefined;
   readonly failures?: readonly [number, InPlaceFailure][] | undefined;
+  readonly crashes?: readonly [number, number][] | undefined;
+  readonly receipts?: readonly [number, StoredReceipt][] | undefined;
 }
 
 /** The whole state, as JSON. It heads each segment, so that recovery needs no earlier one. */
@@ -40,6 +46,8 @@ export interface Checkpoint {
     readonly start: Start;
     readonly skippingRetries?: boolean;
     readonly cursors: readonly SavedCursor[];
+    readonly members?: readonly StoredMember[];
+    readonly filterChanges?: readonly FilterChange[];
   }[];
   readonly series: readonly (readonly [series: string, sequence: number, atMs: number])[];
   readonly transactions: readonly Transaction[];
@@ -56,26 +64,38 @@ const saveQueue = ({ queueId, number, next, runStarts, pending }: Queue): SavedQ
   pending: pending?.save(),
 });
 
-const saveCursor = ({
-  queue,
-  queueId,
-  instance,
-  generation,
-  acked,
-  unhandled,
-  lease,
-  leftAtMs,
-  failures,
-}: Cursor): SavedCursor => ({
-  queueId,
-  instance,
-  generation,
-  acked: acked.toPairs(),
-  unhandled: unhandled.after(queue.minOffset),
-  lease,
-  leftAtMs,
-  failures: failures.size > 0 ? [...failures] : undefined,
-});
+const entriesOf = <Value>(map: ReadonlyMap<number, Value>): [number, Value][] | undefined =>
+  map.size > 0 ? [...map] : undefined;
+
+function saveCursor(cursor: Cursor): SavedCursor {
+  const { queueId, instance, generation, leftAtMs } = cursor;
+  const { ranges, chunks } = cursor.acked.save();
+  return {
+    queueId,
+    instance,
+    generation,
+    acked: ranges,
+    ackedChunks: chunks,
+    unhandled: cursor.unhandled.after(cursor.queue.minOffset),
+    lease: cursor.outlastsQueueLease ? undefined : { durable: false },
+    leftAtMs,
+    failures: entriesOf(cursor.failures),
+    crashes: entriesOf(cursor.crashes),
+    receipts: entriesOf(cursor.receipts),
+  };
+}
+
+function restoreCursor(cursor: Cursor, saved: SavedCursor): void {
+  cursor.acknowledge(saved.acked);
+  cursor.acked.addSaved(saved.ackedChunks ?? []);
+  cursor.generation = saved.generation ?? cursor.generation;
+  for (const [from, to, reason] of saved.unhandled ?? []) cursor.unhandled.set(from, to, reason);
+  cursor.outlastsQueueLease = saved.instance === '' || (saved.lease?.durable ?? true);
+  cursor.leftAtMs = saved.leftAtMs;
+  for (const [offset, failure] of saved.failures ?? []) cursor.fail(offset, failure);
+  for (const [offset, count] of saved.crashes ?? []) cursor.crashes.set(offset, count);
+  for (const [offset, receipt] of saved.receipts ?? []) cursor.receipts.set(offset, receipt);
+}
 
 /** The result shares objects with the state, so it must be encoded at once. */
 export const saveCheckpoint = (state: State, segments: Checkpoint['segments']): Checkpoint => ({
@@ -91,10 +111,9 @@ export const saveCheckpoint = (state: State, segments: Checkpoint['segments']): 
   subscriptions: state.allSubscriptions().map((subscription) => ({
     start: subscription.start,
     skippingRetries: subscription.skippingRetries,
-    cursors: subscription
-      .cursors()
-      .filter((cursor) => cursor.durable || cursor.lease)
-      .map(saveCursor),
+    cursors: subscription.cursors().map(saveCursor),
+    members: [...subscription.roster.members.values()],
+    filterChanges: subscription.roster.filterChanges,
   })),
   series: [...state.series].map(([series, { sequence, atMs }]) => [series, sequence, atMs]),
   transactions: [...state.transactions.values()],
@@ -118,19 +137,18 @@ export function restoreCheckpoint(state: State, checkpoint: Checkpoint): void {
       queue.pending?.restore(saved.pending ?? []);
     }
   }
-  for (const { start, skippingRetries = false, cursors } of checkpoint.subscriptions) {
+  for (const {
+    start,
+    skippingRetries = false,
+    cursors,
+    members = [],
+    filterChanges = [],
+  } of checkpoint.subscriptions) {
     const subscription = state.subscribe(start);
     subscription.skippingRetries = skippingRetries;
-    for (const saved of cursors) {
-      const cursor = subscription.cursor(saved.queueId, saved.instance, 0);
-      cursor.acknowledge(saved.acked);
-      cursor.generation = saved.generation ?? start.generation;
-      for (const [from, to, reason] of saved.unhandled ?? []) cursor.unhandled.set(from, to, reason);
-      cursor.lease = saved.lease;
-      cursor.leftAtMs = saved.leftAtMs;
-      cursor.durable ||= saved.lease?.durable ?? true;
-      for (const [offset, failure] of saved.failures ?? []) cursor.failures.set(offset, failure);
-    }
+    subscription.roster.filterChanges = filterChanges;
+    for (const member of members) subscription.roster.members.set(member.id, member);
+    for (const saved of cursors) restoreCursor(subscription.cursor(saved.queueId, saved.instance, 0), saved);
   }
   for (const [series, sequence, atMs] of checkpoint.series) state.series.set(series, { sequence, atMs });
   for (const transaction of checkpoint.transactions) state.apply({ op: 'prepare', transaction });

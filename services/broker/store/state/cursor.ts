@@ -1,4 +1,5 @@
-import { OffsetRanges } from './offset-ranges';
+import { countInRanges, offsetsInRanges } from '../../../protocol/ranges';
+import { AckedOffsets } from './acked-offsets';
 import type { Queue } from './queue';
 import { UnhandledRanges } from './unhandled';
 
@@ -14,20 +15,36 @@ export interface CursorRef {
 /** A `CursorRef` as records have it. */
 export type CursorKey = readonly [groupId: string, topicId: string, queueId: number, instance: string];
 
-export interface Lease {
-  readonly holder: string;
-  readonly token: string;
-  /** Rises with every grant that this store makes. */
+/** Format 1 leased whole queues. Only these fields still matter. */
+export interface QueueLease {
   readonly epoch: number;
   /** For a broadcast instance: keep its cursor after it leaves. */
   readonly durable: boolean;
+}
+
+/** A message that is out until a deadline. */
+export interface StoredReceipt {
+  readonly attempt: number;
+  /** The hash of its order key, or 0. */
+  readonly key: number;
+  /** If it fails, it is retried in place. */
+  readonly inPlace: boolean;
+  readonly dueAtMs: number;
+  /** How long it was given. */
+  readonly delayMs: number;
+  /** Replaces the group's retry delay once its time has run out. */
+  readonly retryDelayMs?: number | undefined;
 }
 
 /** How a message that is retried in place has fared. */
 export interface InPlaceFailure {
   readonly attempts: number;
   readonly dueAtMs: number;
+  /** How long it was to wait. Absent in format 1. */
+  readonly delayMs?: number | undefined;
   readonly lastError: string;
+  /** It failed in a batch, and the next may have at most this many messages. */
+  readonly batchLimit?: number | undefined;
 }
 
 /** How far one reader has come in one queue. Outside the store it is read-only. */
@@ -36,13 +53,18 @@ export class Cursor implements CursorRef {
   readonly topicId: string;
   readonly queueId: number;
   readonly instance: string;
-  readonly acked = new OffsetRanges();
+  readonly acked = new AckedOffsets();
   readonly unhandled = new UnhandledRanges();
   /** By offset. */
   readonly failures = new Map<number, InPlaceFailure>();
-  lease: Lease | undefined;
-  /** Whether it outlasts its lease. */
-  durable: boolean;
+  /** The offset after the highest that has ever been in `failures`. */
+  failedUpTo = 0;
+  /** By offset: how many times its holder has crashed. */
+  readonly crashes = new Map<number, number>();
+  /** By offset. A receipt can outlast the ack of its message, and keeps the order key until it ends. */
+  readonly receipts = new Map<number, StoredReceipt>();
+  /** For a broadcast instance that had a `QueueLease`: whether the cursor outlasts that. */
+  outlastsQueueLease = true;
   /** When its broadcast instance left. Undefined while that is here. */
   leftAtMs: number | undefined;
   /** It was reset, its subscription ended, or its instance left. */
@@ -55,16 +77,11 @@ export class Cursor implements CursorRef {
     readonly queue: Queue,
   ) {
     [this.groupId, this.topicId, this.queueId, this.instance] = key;
-    this.durable = this.instance === '';
   }
 
   /** The lowest offset that is not acknowledged. */
   get floor(): number {
     return this.acked.floor;
-  }
-
-  get rangeCount(): number {
-    return this.acked.rangeCount;
   }
 
   isAcked(offset: number): boolean {
@@ -78,6 +95,18 @@ export class Cursor implements CursorRef {
   /** Takes pairs of offsets: the first of a range, and the one after its last. */
   acknowledge(ranges: readonly number[]): void {
     for (let at = 0; at < ranges.length; at += 2) this.acked.add(ranges[at]!, ranges[at + 1]!);
-    for (const offset of this.failures.keys()) if (this.acked.has(offset)) this.failures.delete(offset);
+    this.#forgetAcked(this.failures, ranges);
+    this.#forgetAcked(this.crashes, ranges);
+  }
+
+  fail(offset: number, failure: InPlaceFailure): void {
+    this.failures.set(offset, failure);
+    this.failedUpTo = Math.max(this.failedUpTo, offset + 1);
+  }
+
+  #forgetAcked(byOffset: Map<number, unknown>, ranges: readonly number[]): void {
+    if (byOffset.size === 0) return;
+    const candidates = countInRanges(ranges) < byOffset.size ? offsetsInRanges(ranges) : byOffset.keys();
+    for (const offset of candidates) if (this.acked.has(offset)) byOffset.delete(offset);
   }
 }

@@ -1,18 +1,12 @@
 import { firstWhere } from '../../../runtime/binary-search';
 
-/** A set of offsets that is mostly one run from 0: a floor, and the ranges above it. */
+/** A set of whole numbers, as ranges. */
 export class OffsetRanges {
   /** Alternately the first offset of a range and the one after its last. No two ranges touch. */
   readonly #bounds: number[] = [];
 
-  /** The lowest offset that is not in the set. */
-  get floor(): number {
-    return this.#bounds[0] === 0 ? this.#bounds[1]! : 0;
-  }
-
-  /** How many ranges lie above the floor. */
   get rangeCount(): number {
-    return this.#bounds.length / 2 - (this.#bounds[0] === 0 ? 1 : 0);
+    return this.#bounds.length / 2;
   }
 
   has(offset: number): boolean {
@@ -40,15 +34,6 @@ export class OffsetRanges {
       missing -= Math.min(to, this.#bounds[at + 1]!) - Math.max(from, this.#bounds[at]!);
     }
     return missing;
-  }
-
-  /** The stretches below `end` that are not in the set, each as its first offset and the one after its last. */
-  *gapsBelow(end: number): Generator<[from: number, to: number]> {
-    for (let at = 0; at <= this.#bounds.length; at += 2) {
-      const from = this.#bounds[at - 1] ?? 0;
-      const to = Math.min(end, this.#bounds[at] ?? Infinity);
-      if (from < to) yield [from, to];
-    }
   }
 
   toPairs(): number[] {

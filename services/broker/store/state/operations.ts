@@ -1,6 +1,7 @@
 import type { Specs } from '../../../protocol/generated/wire';
 import type { Checkpoint } from './checkpoint';
-import type { CursorKey, InPlaceFailure, Lease } from './cursor';
+import type { CursorKey, InPlaceFailure, QueueLease, StoredReceipt } from './cursor';
+import type { FilterChange, StoredMember } from './roster';
 import type { Start } from './subscription';
 import type { UnhandledReason } from './unhandled';
 
@@ -47,6 +48,11 @@ export interface Damage {
   readonly held?: string | undefined;
 }
 
+export interface SubscriptionKey {
+  readonly groupId: string;
+  readonly topicId: string;
+}
+
 export type Operation =
   | EntriesOperation
   | { readonly op: 'checkpoint'; readonly checkpoint: Checkpoint }
@@ -70,7 +76,22 @@ export type Operation =
   /** Why an acknowledged message was not handled. Without a reason, it has been redriven. */
   | { readonly op: 'unhandled'; readonly cursor: CursorKey; readonly offset: number; readonly reason?: UnhandledReason }
   | { readonly op: 'fail'; readonly cursor: CursorKey; readonly offset: number; readonly failure: InPlaceFailure }
-  | { readonly op: 'lease'; readonly cursor: CursorKey; readonly lease: Lease; readonly floor: number }
+  /** These messages have each been in so many crashes. */
+  | { readonly op: 'crash'; readonly cursor: CursorKey; readonly counts: readonly (readonly [number, number])[] }
+  /** These messages have these receipts, new or extended. */
+  | {
+      readonly op: 'receipts';
+      readonly cursor: CursorKey;
+      readonly receipts: readonly (readonly [number, StoredReceipt])[];
+    }
+  | { readonly op: 'end-receipts'; readonly cursor: CursorKey; readonly offsets: readonly number[] }
+  | (SubscriptionKey & { readonly op: 'join'; readonly member: StoredMember; readonly floors?: readonly number[] })
+  | (SubscriptionKey & { readonly op: 'leave'; readonly memberId: string; readonly atMs: number })
+  | (SubscriptionKey & { readonly op: 'filters'; readonly change: FilterChange })
+  | { readonly op: 'epoch'; readonly epoch: number }
+  /** Only format 1 writes this. */
+  | { readonly op: 'lease'; readonly cursor: CursorKey; readonly lease: QueueLease; readonly floor: number }
+  /** A lease from format 1 has ended. */
   | { readonly op: 'release'; readonly cursor: CursorKey; readonly atMs: number }
   /** A broadcast instance has been away too long to keep its cursor. */
   | { readonly op: 'forget'; readonly cursor: CursorKey }

@@ -13,6 +13,8 @@ const MAX_SERIES = 50_000;
 const SERIES_MEMORY_MS = 24 * 3_600_000;
 const MAX_DAMAGE_REPORTS = 1000;
 
+type CursorOperation = Exclude<Extract<Operation, { cursor: CursorKey }>, { op: 'ack' | 'unhandled' }>;
+
 export const pairKey = (first: string, second: string): string => `${first}/${second}`;
 
 /** Only the id can contain a slash, so it comes last. */
@@ -119,20 +121,22 @@ export class State {
       case 'decide':
         return void this.transactions.delete(transactionKey(operation));
       case 'fail':
-        return void this.#cursor(operation.cursor)?.failures.set(operation.offset, operation.failure);
-      case 'lease': {
-        const cursor = this.#cursor(operation.cursor, operation.floor);
-        this.lastEpoch = Math.max(this.lastEpoch, operation.lease.epoch);
-        if (!cursor) return;
-        cursor.lease = operation.lease;
-        cursor.leftAtMs = undefined;
-        cursor.durable = cursor.instance === '' || operation.lease.durable;
-        return cursor.acknowledge([0, operation.floor]);
-      }
+      case 'crash':
+      case 'receipts':
+      case 'end-receipts':
+      case 'lease':
       case 'release':
-        return this.#release(operation.cursor, operation.atMs);
       case 'forget':
-        return this.#forget(operation.cursor);
+        return this.#applyToCursor(operation);
+      case 'join':
+        return this.subscription(operation.groupId, operation.topicId)?.join(operation.member, operation.floors ?? []);
+      case 'leave':
+        return this.subscription(operation.groupId, operation.topicId)?.leave(operation.memberId, operation.atMs);
+      case 'filters':
+        return this.subscription(operation.groupId, operation.topicId)?.roster.changeFilters(operation.change);
+      case 'epoch':
+        this.lastEpoch = Math.max(this.lastEpoch, operation.epoch);
+        return;
       case 'specs':
         return this.#putSpecs(operation.specs);
       case 'collect':
@@ -201,16 +205,34 @@ export class State {
     }
   }
 
-  #release(key: CursorKey, atMs: number): void {
-    const cursor = this.#cursor(key);
-    if (!cursor?.durable) return this.#forget(key);
-    cursor.lease = undefined;
-    if (cursor.instance !== '') cursor.leftAtMs = atMs;
+  #applyToCursor(operation: CursorOperation): void {
+    if (operation.op === 'lease') this.lastEpoch = Math.max(this.lastEpoch, operation.lease.epoch);
+    const cursor = this.#cursor(operation.cursor, operation.op === 'lease' ? operation.floor : undefined);
+    if (!cursor) return;
+    switch (operation.op) {
+      case 'fail':
+        return cursor.fail(operation.offset, operation.failure);
+      case 'crash':
+        return operation.counts.forEach(([offset, count]) => cursor.crashes.set(offset, count));
+      case 'receipts':
+        return operation.receipts.forEach(([offset, receipt]) => cursor.receipts.set(offset, receipt));
+      case 'end-receipts':
+        return operation.offsets.forEach((offset) => cursor.receipts.delete(offset));
+      case 'lease':
+        cursor.leftAtMs = undefined;
+        cursor.outlastsQueueLease = cursor.instance === '' || operation.lease.durable;
+        return cursor.acknowledge([0, operation.floor]);
+      case 'release':
+        if (!cursor.outlastsQueueLease) return this.#forget(cursor);
+        if (cursor.instance !== '') cursor.leftAtMs = operation.atMs;
+        return;
+      case 'forget':
+        return this.#forget(cursor);
+    }
   }
 
-  #forget([groupId, topicId, queueId, instance]: CursorKey): void {
-    const subscription = this.subscription(groupId, topicId);
-    subscription?.retire(subscription.cursor(queueId, instance));
+  #forget(cursor: Cursor): void {
+    this.subscription(cursor.groupId, cursor.topicId)?.retire(cursor);
   }
 
   #noteSequence(series: string, sequence: number, atMs: number): void {

@@ -1,6 +1,7 @@
 import { RETRY_QUEUE_ID } from '../../../protocol/names';
 import { Cursor } from './cursor';
 import type { Queue } from './queue';
+import { Roster, type StoredMember } from './roster';
 
 /** Where a group starts in a topic since its last reset. */
 export interface Start {
@@ -23,6 +24,7 @@ export interface Start {
 export class SubscriptionState {
   /** A reset has skipped the backlog, and the retries of that backlog have yet to be discarded. */
   skippingRetries = false;
+  roster = new Roster();
   /** By queue id, then by instance. */
   readonly #cursors = new Map<number, Map<string, Cursor>>();
 
@@ -48,6 +50,32 @@ export class SubscriptionState {
     return cursor;
   }
 
+  /** Undefined if it has not been made. */
+  existingCursor(queueId: number, instance: string): Cursor | undefined {
+    return this.#cursors.get(queueId)?.get(instance);
+  }
+
+  cursorsOfInstance(instance: string): Cursor[] {
+    return [...this.#cursors.values()].flatMap((instances) => instances.get(instance) ?? []);
+  }
+
+  /** `floors` are where a broadcast instance starts, in the queues where it has no cursor. */
+  join(member: StoredMember, floors: readonly number[]): void {
+    this.roster.members.set(member.id, member);
+    if (member.instance === '') return;
+    floors.forEach((floor, queueId) => this.cursor(queueId, member.instance, floor));
+    for (const cursor of this.cursorsOfInstance(member.instance)) cursor.leftAtMs = undefined;
+  }
+
+  leave(memberId: string, atMs: number): void {
+    const member = this.roster.members.get(memberId);
+    this.roster.members.delete(memberId);
+    for (const cursor of member?.instance ? this.cursorsOfInstance(member.instance) : []) {
+      if (member!.durable) cursor.leftAtMs = atMs;
+      else this.retire(cursor);
+    }
+  }
+
   cursorsIn(queueId: number): Cursor[] {
     return [...(this.#cursors.get(queueId)?.values() ?? [])];
   }
@@ -58,8 +86,10 @@ export class SubscriptionState {
 
   /** Carries out a reset: takes over from the state that the subscription had before it. */
   succeed(former: SubscriptionState): void {
-    const { offsets, keepsRetries, skipsBacklog = false, atMs } = this.start;
+    const { offsets, keepsRetries, skipsBacklog = false } = this.start;
     this.skippingRetries = skipsBacklog;
+    this.roster = former.roster;
+    if (!skipsBacklog) this.roster.replayFrom(offsets);
     // A cursor that nobody has asked for yet can have a backlog too.
     for (const queueId of offsets.keys()) former.cursor(queueId, '');
     for (const old of former.cursors()) {
@@ -72,8 +102,8 @@ export class SubscriptionState {
       }
       former.retire(old);
       const cursor = this.cursor(old.queueId, old.instance);
-      cursor.durable = old.durable;
-      if (old.instance !== '') cursor.leftAtMs = old.leftAtMs ?? atMs;
+      cursor.outlastsQueueLease = old.outlastsQueueLease;
+      cursor.leftAtMs = old.leftAtMs;
       if (!isRetries) carryOver(old, cursor, skipsBacklog);
       else if (keepsRetries) cursor.acknowledge(old.acked.toPairs());
     }
@@ -85,7 +115,6 @@ export class SubscriptionState {
 
   retire(cursor: Cursor): void {
     cursor.retired = true;
-    cursor.lease = undefined;
     this.#cursors.get(cursor.queueId)?.delete(cursor.instance);
   }
 
@@ -105,6 +134,6 @@ function carryOver(old: Cursor, cursor: Cursor, keepsAcks: boolean): void {
   }
   for (const [from, to] of old.acked.gapsBelow(start)) cursor.unhandled.set(from, to, 'skipped');
   if (!keepsAcks) return;
-  for (const [offset, failure] of old.failures) cursor.failures.set(offset, failure);
+  for (const [offset, failure] of old.failures) cursor.fail(offset, failure);
   cursor.acknowledge(old.acked.toPairs());
 }

@@ -1,4 +1,4 @@
-import type { Clock, Timer } from '../../runtime/clock';
+import type { Clock, Timer } from './clock';
 
 /** One timer for many deadlines. It rings at the earliest, and whoever hears it sets it for the next. */
 export class Alarm {

@@ -1,0 +1,74 @@
+import type { CompiledFilter } from '../../protocol/filter/filter';
+import type { FilterChangeInput, GroupSpec, QueueProgress } from '../../protocol/generated/wire';
+import { RETRY_QUEUE_ID } from '../../protocol/names';
+import { nextTurn } from '../../runtime/clock';
+import type { BrokerContext } from '../broker-context';
+import type { GroupService } from '../groups/group-service';
+import type { Cursor, Store } from '../store/store';
+
+/** The first few say what is wrong, and the answer stays small. */
+const MAX_STUCK_PER_QUEUE = 16;
+/** So that a scrape of many queues holds up no message. */
+const QUEUES_PER_TURN = 64;
+
+/** How far a group has come on each of its queues here, whether or not a member is running. */
+export async function progressOf(
+  group: GroupSpec,
+  context: BrokerContext,
+  groups: GroupService,
+): Promise<QueueProgress[]> {
+  const topics = new Map(group.subscriptions.map(({ topicId, topic }) => [topicId, topic]));
+  const queues: QueueProgress[] = [];
+  for (const cursor of context.store.groups.cursorsOf(group.id)) {
+    if (queues.length % QUEUES_PER_TURN === 0) await nextTurn(context.clock);
+    const topic = topics.get(cursor.topicId);
+    if (topic && !cursor.retired) queues.push(await progressOn(cursor, topic, context, groups));
+  }
+  return queues;
+}
+
+export const filterChangesOf = ({ id: groupId, subscriptions }: GroupSpec, store: Store): FilterChangeInput[] =>
+  subscriptions.flatMap(({ topic, topicId }) => {
+    const changes = store.groups.rosterOf({ groupId, topicId })?.filterChanges ?? [];
+    return changes.map(({ atMs, filters }) => ({ topic, atMs, filters: [...filters] }));
+  });
+
+/** The tags of which a message must have one to match any of the filters. Undefined if the index cannot tell. */
+const tagsOf = (filters: readonly CompiledFilter[]): string[] | undefined =>
+  filters.every(({ tags }) => tags) ? filters.flatMap(({ tags }) => tags!) : undefined;
+
+async function progressOn(
+  cursor: Cursor,
+  topic: string,
+  { filters, store }: BrokerContext,
+  groups: GroupService,
+): Promise<QueueProgress> {
+  const { queueId, instance } = cursor;
+  const inForce = (queueId === RETRY_QUEUE_ID ? [null] : groups.filtersOf(cursor)).map((each) => filters.compile(each));
+  const tags = tagsOf(inForce);
+  const { count, isUpperBound, oldestStoredAtMs } = await store.groups.lag(cursor, tags);
+  const needsBodies = !tags && !inForce.some(({ matchesAll }) => matchesAll);
+  const queue = groups.queueOf(cursor);
+  const inFlight = Math.min(count, queue?.inFlight ?? 0);
+  const holder = queue?.leases.at(cursor.floor)?.holder;
+  const failed = [...cursor.failures].filter(([, { attempts }]) => attempts > 0);
+  const stuck = failed.sort(([a], [b]) => a - b).slice(0, MAX_STUCK_PER_QUEUE);
+  return {
+    topic,
+    queueId,
+    instance,
+    brokerOffset: cursor.queue.maxOffset,
+    consumerOffset: cursor.floor,
+    lag: count,
+    // What is in flight has passed a filter.
+    lagIsUpperBound: isUpperBound || (needsBodies && count > inFlight),
+    inFlight,
+    owner: queue?.owner?.id ?? '',
+    oldestHolder: typeof holder === 'object' ? holder.id : '',
+    limit: queue?.limit ?? '',
+    oldestStoredAtMs,
+    stuck: stuck.map(([offset, { attempts, lastError }]) => ({ offset, attempts, lastError })),
+    matched: queue?.matched ?? 0,
+    filteredOut: queue?.filteredOut ?? 0,
+  };
+}

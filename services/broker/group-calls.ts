@@ -1,0 +1,72 @@
+import { HoldMQError, quote } from '../protocol/errors';
+import type {
+  GetCursorsRequest,
+  GetCursorsResponseInput,
+  OffsetRanges,
+  SettleRequest,
+} from '../protocol/generated/wire';
+import type { Caller } from '../runtime/security/caller';
+import type { Catalog } from './catalog';
+import type { GroupService, TokenTarget } from './groups/group-service';
+import { cursorToken, namesIn, readCursorToken, requireConsumer } from './groups/tokens';
+import { readAttempts, readOutsideVerdict, readRanges } from './session-requests';
+import type { Store } from './store/store';
+
+/** The calls about a group's messages that need no session. */
+export class GroupCalls {
+  constructor(
+    private readonly groups: GroupService,
+    private readonly catalog: Catalog,
+    private readonly store: Store,
+  ) {}
+
+  /** Resolves once the settlement is on disk. */
+  async settle({ ack, settlement, memberId }: SettleRequest, caller: Caller): Promise<void> {
+    const token = ack?.cursorToken ?? settlement?.cursorToken ?? '';
+    requireConsumer(caller, namesIn(token));
+    if (!ack === !settlement) {
+      throw new HoldMQError('INVALID_ARGUMENT', 'The request is not one settlement.', 'Set ack or settlement.');
+    }
+    if (ack) this.ack(ack, caller);
+    if (settlement) {
+      const verdict = readOutsideVerdict(settlement);
+      const { dispatcher, queue, validBelow } = this.#locate(token, caller);
+      const { settlements, sessions } = dispatcher;
+      try {
+        const attempts = readAttempts(settlement, validBelow);
+        if (memberId === '') await settlements.ofReceipts(queue, attempts, verdict);
+        else await settlements.onBehalfOf(sessions.get(memberId), queue, attempts, verdict);
+      } finally {
+        this.groups.release(dispatcher);
+      }
+    }
+    await this.store.synced();
+  }
+
+  /** Acknowledges messages for a caller who does not have them. It does not wait for the sync. */
+  ack({ cursorToken: token, ranges }: OffsetRanges, caller: Caller): void {
+    const { dispatcher, queue, validBelow } = this.#locate(token, caller);
+    try {
+      dispatcher.settlements.ack([{ queue, ranges: readRanges(ranges, validBelow) }], undefined);
+    } finally {
+      this.groups.release(dispatcher);
+    }
+  }
+
+  async cursors(names: GetCursorsRequest, caller: Caller): Promise<GetCursorsResponseInput> {
+    requireConsumer(caller, names);
+    const { group, topic } = await this.catalog.patiently(() => this.catalog.subscribed(names.group, names.topic));
+    if (group.broadcast) {
+      throw new HoldMQError('CONFLICT', `Group ${quote(group.name)} broadcasts.`, 'Use another group.');
+    }
+    const cursors = this.store.groups.cursorsFor({ groupId: group.id, topicId: topic.id, instance: '' });
+    const ofQueues = cursors.slice(0, topic.queues);
+    return {
+      cursors: ofQueues.map((cursor) => ({ token: cursorToken(names, cursor, this.store.runId), floor: cursor.floor })),
+    };
+  }
+
+  #locate(token: string, caller: Caller): TokenTarget {
+    return this.groups.locate(readCursorToken(token, caller));
+  }
+}

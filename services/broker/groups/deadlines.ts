@@ -1,0 +1,74 @@
+import { Heap } from 'heap-js';
+import { Alarm } from '../../runtime/alarm';
+import type { Clock } from '../../runtime/clock';
+import type { GroupQueue } from './group-queue';
+
+/** A wait as the log has it. */
+export interface StoredWait {
+  /** Unix milliseconds. */
+  readonly dueAtMs: number;
+  /** How long it was to last. Format 1 did not say. */
+  readonly delayMs?: number | undefined;
+}
+
+/** One message's wait. */
+export interface Deadline<Wait> {
+  readonly queue: GroupQueue;
+  readonly offset: number;
+  readonly wait: Wait;
+  /** Monotonic. */
+  readonly atMs: number;
+}
+
+const MIN_SIZE_TO_TIDY = 1024;
+
+/** Times the waits of a subscription's messages. A wait is a duration: a step of the wall clock does not change it. */
+export class Deadlines<Wait extends StoredWait> {
+  readonly #heap = new Heap<Deadline<Wait>>((a, b) => a.atMs - b.atMs);
+  readonly #monotonic = new WeakMap<Wait, number>();
+  readonly #alarm: Alarm;
+  #sizeToTidy = MIN_SIZE_TO_TIDY;
+  #stopped = false;
+
+  constructor(
+    private readonly clock: Clock,
+    /** A deadline is never removed. It is ignored once this says no. */
+    private readonly isCurrent: (deadline: Deadline<Wait>) => boolean,
+    private readonly onDue: (due: Deadline<Wait>[]) => void,
+  ) {
+    this.#alarm = new Alarm(clock, () => this.#ring());
+  }
+
+  /** When the wait ends, on the monotonic clock. That is fixed by the first call for it. */
+  endOf(wait: Wait): number {
+    let atMs = this.#monotonic.get(wait);
+    if (atMs === undefined) {
+      atMs = this.clock.monotonicMs() + Math.min(wait.dueAtMs - this.clock.nowMs(), wait.delayMs ?? Infinity);
+      this.#monotonic.set(wait, atMs);
+    }
+    return atMs;
+  }
+
+  add(queue: GroupQueue, offset: number, wait: Wait, atMs = this.endOf(wait)): void {
+    if (this.#stopped) return;
+    if (this.#heap.size() >= this.#sizeToTidy) {
+      this.#heap.init(this.#heap.toArray().filter(this.isCurrent));
+      this.#sizeToTidy = Math.max(MIN_SIZE_TO_TIDY, 2 * this.#heap.size());
+    }
+    this.#heap.push({ queue, offset, wait, atMs });
+    this.#alarm.ringBy(atMs);
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#alarm.cancel();
+  }
+
+  #ring(): void {
+    const nowMs = this.clock.monotonicMs();
+    const due: Deadline<Wait>[] = [];
+    while ((this.#heap.peek()?.atMs ?? Infinity) <= nowMs) due.push(this.#heap.pop()!);
+    this.#alarm.ringBy(this.#heap.peek()?.atMs ?? Infinity);
+    this.onDue(due.filter(this.isCurrent));
+  }
+}

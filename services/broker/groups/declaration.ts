@@ -1,0 +1,72 @@
+import { countInRanges, offsetsInRanges, toRanges } from '../../protocol/ranges';
+import type { Store } from '../store/store';
+import type { Epochs } from './epochs';
+import type { GroupQueue } from './group-queue';
+import type { GroupMember } from './member';
+import type { QueueRanges } from './settlements';
+import type { SubscriptionQueues } from './subscription-queues';
+
+const STEP_ROWS = 4096;
+
+/** What a member that joins again says of the messages that it had. */
+export interface Declaration {
+  /** It still has these. */
+  readonly held: readonly QueueRanges[];
+  /** It is about to settle these. */
+  readonly settling: readonly QueueRanges[];
+  /** Makes those settlements. It answers their failures itself. */
+  readonly settle: () => Promise<void>;
+}
+
+/** Brings the leases of a member that has joined again in line with what it declares. */
+export async function applyDeclaration(
+  member: GroupMember,
+  { held, settling, settle }: Declaration,
+  queues: SubscriptionQueues,
+  store: Store,
+  epochs: Epochs,
+): Promise<void> {
+  await member.settled;
+  if (!member.declared) for (const claim of [...held, ...settling]) await adopt(member, claim, store);
+  await settle();
+
+  const kept = new Map<GroupQueue, Set<number>>();
+  const lost = new Set<GroupQueue>();
+  for (const { queue, ranges } of held) {
+    const offsets = queue.offsetsOf(member, ranges);
+    if (offsets.length < countInRanges(ranges)) lost.add(queue);
+    kept.set(queue, new Set([...(kept.get(queue) ?? []), ...offsets]));
+  }
+  for (const queue of lost) {
+    kept.delete(queue);
+    member.listener?.onReset(queue.cursor.queueId, 0);
+  }
+  // Its notices may have been lost with its stream.
+  for (const [{ cursor }, offsets] of kept) {
+    for (const offset of offsets) if (cursor.isAcked(offset)) member.listener?.onNotice(cursor, offset);
+  }
+
+  const undeclared = queues
+    .heldBy(member)
+    .filter(({ cursor }) => !cursor.retired)
+    .map((queue) => ({ queue, offsets: queue.offsetsOf(member).filter((offset) => !kept.get(queue)?.has(offset)) }));
+  if (undeclared.every(({ offsets }) => offsets.length === 0)) return;
+  await epochs.raise();
+  for (const { queue, offsets } of undeclared) queue.release(member, toRanges(offsets));
+}
+
+/** Leases are not in the log, so after a restart they are made again, with the order keys from the index. */
+async function adopt(member: GroupMember, { queue, ranges }: QueueRanges, store: Store): Promise<void> {
+  const wanted = new Set(offsetsInRanges(ranges));
+  for (const from of wanted) {
+    const rows = await store.reading((entries) =>
+      entries.rows(queue.cursor.queue, from, Math.min(STEP_ROWS, wanted.size)),
+    );
+    if (member.ended) return;
+    for (const { offset, keyHash } of rows) {
+      if (!wanted.delete(offset) || queue.leases.at(offset)) continue;
+      const lock = queue.locks.get(keyHash);
+      if (!lock || (lock.holder === member && lock.queue === queue)) queue.leaseOne(member, offset, keyHash);
+    }
+  }
+}

@@ -1,0 +1,123 @@
+import { LIMITS } from '../../protocol/limits';
+import { retryDelayMs } from '../../protocol/specs';
+import type { Clock } from '../../runtime/clock';
+import type { InPlaceFailure, Store } from '../store/store';
+import type { ReaderTraffic } from '../traffic';
+import { Deadlines } from './deadlines';
+import { CRASHES_BEFORE_ISOLATION, CRASHES_IN_ISOLATION } from './delivery-limits';
+import type { GroupQueue } from './group-queue';
+import type { GroupMember } from './member';
+import type { RetryDelays } from './selection';
+
+/** One attempt at one message. */
+export interface Attempt {
+  readonly offset: number;
+  /** From 1. */
+  readonly attempt: number;
+}
+
+export interface FailedAttempt extends Attempt {
+  /** It stays in its queue until its retry, as order and broadcasting need. Otherwise it goes to the retry queue. */
+  readonly inPlace: boolean;
+}
+
+/** How a handler failed. */
+export interface FailureReport {
+  readonly error: string;
+  /** Replaces the delay of the group's policy. */
+  readonly delayMs: number | undefined;
+  readonly deadLetter: boolean;
+}
+
+/** Cutting a text can split a surrogate pair, which no strict protobuf parser would take. */
+const shortened = (error: string): string => Buffer.from(error.slice(0, LIMITS.errorCharacters)).toString();
+
+/** Applies a group's retry policy to failures and crashes, and times the retries in place. It ends no lease of theirs. */
+export class Failures implements RetryDelays {
+  readonly #deadlines: Deadlines<InPlaceFailure>;
+
+  constructor(
+    private readonly store: Store,
+    private readonly clock: Clock,
+    private readonly traffic: () => ReaderTraffic,
+  ) {
+    this.#deadlines = new Deadlines(
+      clock,
+      ({ queue, offset }) => queue.leases.at(offset)?.holder === 'retry-delay',
+      (due) => due.forEach(({ queue, offset }) => queue.release('retry-delay', [offset, offset + 1])),
+    );
+  }
+
+  isWaiting({ cursor }: GroupQueue, offset: number): boolean {
+    const failure = cursor.failures.get(offset);
+    return failure !== undefined && this.#deadlines.endOf(failure) > this.clock.monotonicMs();
+  }
+
+  hold(queue: GroupQueue, offset: number, key: number): void {
+    queue.leaseOne('retry-delay', offset, key);
+    this.#deadlines.add(queue, offset, queue.cursor.failures.get(offset)!);
+  }
+
+  /** For the messages of one call of a handler. Recording an attempt again changes nothing. */
+  async record(queue: GroupQueue, failed: readonly FailedAttempt[], report: FailureReport): Promise<void> {
+    const { cursor } = queue;
+    const policy = this.store.specs.groupById(cursor.groupId)!.retry!;
+    const lastError = shortened(report.error);
+    const open = failed.filter(({ offset }) => !cursor.isAcked(offset));
+    if (failed.length > 1 && !report.deadLetter && report.delayMs === undefined) {
+      // Any one of them may be the cause, so none spends an attempt. They come back in halves.
+      const rest = { ...this.#waitOf(retryDelayMs(policy, 1)), lastError, batchLimit: Math.ceil(failed.length / 2) };
+      for (const { offset, attempt } of open) this.#failInPlace(queue, offset, { attempts: attempt - 1, ...rest });
+      return;
+    }
+    for (const { offset, attempt, inPlace } of open) {
+      const known = cursor.failures.get(offset);
+      const attempts = Math.max(attempt, known?.attempts ?? 0);
+      const failure = { attempts, lastError, ...this.#waitOf(report.delayMs ?? retryDelayMs(policy, attempts)) };
+      if (report.deadLetter || attempts >= policy.maxAttempts)
+        await this.deadLetter(queue, offset, lastError, attempts);
+      else if (!inPlace) this.traffic().retries += Number(await this.store.groups.retry(cursor, offset, failure));
+      else if (known?.attempts !== attempts) {
+        this.#failInPlace(queue, offset, { ...failure, batchLimit: known?.batchLimit });
+        this.traffic().retries++;
+      }
+    }
+  }
+
+  /** The member, or the application behind it, has died with these messages. Any of them may be the cause. */
+  async recordCrash(queue: GroupQueue, offsets: readonly number[], { startedAlone }: GroupMember): Promise<void> {
+    const { cursor } = queue;
+    if (cursor.retired) return;
+    const crashesOf = (offset: number): number => cursor.crashes.get(offset) ?? 0;
+    const alone = startedAlone?.cursor === cursor ? startedAlone.offset : undefined;
+    const suspects = offsets.filter(
+      (offset) => !cursor.isAcked(offset) && (crashesOf(offset) < CRASHES_BEFORE_ISOLATION || offset === alone),
+    );
+    this.store.groups.noteCrash(cursor, suspects);
+    if (alone === undefined || !suspects.includes(alone)) return;
+    const { maxAttempts } = this.store.specs.groupById(cursor.groupId)!.retry!;
+    const crashesAlone = crashesOf(alone) - CRASHES_BEFORE_ISOLATION;
+    if (crashesAlone < Math.min(CRASHES_IN_ISOLATION, maxAttempts)) return;
+    const times = `${crashesOf(alone)} times with this message, ${crashesAlone} of them while handling nothing else`;
+    await this.deadLetter(queue, alone, `CONSUMER_CRASHED: Its consumer crashed or froze ${times}.`);
+  }
+
+  /** Without `attempts`, it keeps the count that the store has. */
+  async deadLetter({ cursor }: GroupQueue, offset: number, lastError: string, attempts?: number): Promise<void> {
+    if (await this.store.groups.deadLetter(cursor, offset, { attempts, lastError })) this.traffic().deadLetters++;
+  }
+
+  stop(): void {
+    this.#deadlines.stop();
+  }
+
+  #waitOf(delayMs: number): { delayMs: number; dueAtMs: number } {
+    return { delayMs, dueAtMs: this.clock.nowMs() + delayMs };
+  }
+
+  #failInPlace({ cursor }: GroupQueue, offset: number, failure: InPlaceFailure): void {
+    this.store.groups.failInPlace(cursor, offset, failure);
+    const stored = cursor.failures.get(offset);
+    if (stored) this.#deadlines.endOf(stored);
+  }
+}

@@ -1,0 +1,310 @@
+import { asHoldMQError, HoldMQError } from '../../protocol/errors';
+import { describeFilter } from '../../protocol/filter/filter';
+import type { Filter } from '../../protocol/generated/wire';
+import { Alarm } from '../../runtime/alarm';
+import type { Clock } from '../../runtime/clock';
+import type { Logger } from '../../runtime/logger';
+import type { FilterCache } from '../filter-cache';
+import type { PullMetrics } from '../pull/pull-metrics';
+import { busy } from '../refusals';
+import type { BrokerSettings } from '../settings';
+import type { Roster, Store, StoredMember, SubscriptionRef } from '../store/store';
+import type { Traffic } from '../traffic';
+import { DELIVERY_LIMITS, type DeliveryTotals } from './delivery-limits';
+import type { Epochs } from './epochs';
+import { Failures } from './failures';
+import { FilterSet, tooManyFilters, type SubscribedFilter } from './filter-set';
+import type { GroupQueue } from './group-queue';
+import type { GroupMember, MemberListener } from './member';
+import { MemberPull, type PullDemand } from './member-pull';
+import { PullMatcher, type PullService } from './pull-matcher';
+import { QueueServer, type TurnEnd } from './queue-server';
+import { Receipts } from './receipts';
+import { Sessions } from './sessions';
+import { Settlements } from './settlements';
+import { SubscriptionQueues } from './subscription-queues';
+import type { Names } from './tokens';
+
+/** What the dispatchers of one broker share. */
+export interface DispatcherNeeds {
+  readonly store: Store;
+  readonly epochs: Epochs;
+  readonly totals: DeliveryTotals;
+  readonly filterCache: FilterCache;
+  readonly traffic: Traffic;
+  readonly pullMetrics: PullMetrics;
+  readonly settings: Pick<BrokerSettings, 'longPollingEnable' | 'shortPollingTimeMills'>;
+  readonly clock: Clock;
+  readonly logger: Logger;
+}
+
+/** `Join` in session.proto describes these. */
+export interface JoinTerms {
+  readonly member: StoredMember;
+  readonly sequence: number;
+  readonly resume: boolean;
+  readonly filter: Filter;
+  readonly otherFilters: readonly Filter[];
+  readonly orderly: boolean;
+  /** By queue id: where a new broadcast instance starts. */
+  readonly floors: readonly number[] | undefined;
+}
+
+const FILTER_EXPIRY_AGAIN_MS = 1000;
+
+/**
+ * Hands out the messages of one group and topic on this broker, and knows who has each. A broadcast instance has a
+ * dispatcher to itself. This is where its parts meet:
+ *
+ * - `Sessions`: the members, and what becomes of their messages when they go.
+ * - `PullMatcher`: which pull is served from which queue. `QueueServer` then picks the messages.
+ * - `Settlements`, `Failures` and `Receipts`: how a lease ends.
+ */
+export class GroupDispatcher implements PullService {
+  readonly queues: SubscriptionQueues;
+  readonly sessions: Sessions;
+  readonly settlements: Settlements;
+  readonly maxHoldMs: number;
+  readonly #filters: FilterSet;
+  readonly #failures: Failures;
+  readonly #receipts: Receipts;
+  readonly #matcher: PullMatcher;
+  readonly #server: QueueServer;
+  readonly #filterAlarm: Alarm;
+  /** Nothing is handed out until the members from before a restart have said what they have. */
+  #awaitsMembers = false;
+  /** Nor until the epoch has risen after a reset. */
+  #resetsUnderWay = 0;
+  #stopped = false;
+
+  constructor(
+    readonly subscription: SubscriptionRef,
+    readonly names: Names,
+    /** The subscription's record of members and filters, which lasts through resets. */
+    readonly roster: Roster,
+    filters: readonly Filter[],
+    private readonly needs: DispatcherNeeds,
+    /** It has neither members nor receipts. */
+    private readonly onIdle: () => void,
+  ) {
+    const { store, epochs, totals, filterCache, traffic, settings, clock, logger } = needs;
+    this.maxHoldMs = settings.longPollingEnable ? Infinity : settings.shortPollingTimeMills;
+    this.#matcher = new PullMatcher(this, clock);
+    this.queues = new SubscriptionQueues(totals, (queue) => this.#wake(queue));
+    const compile = filterCache.compile.bind(filterCache);
+    this.#filters = new FilterSet(filters, clock.monotonicMs(), compile, (next) => this.#onFiltersChanging(next));
+    this.#filterAlarm = new Alarm(clock, () => this.#expireFilters());
+    this.#failures = new Failures(store, clock, () => traffic.ofReader(names.topic, names.group));
+    this.#receipts = new Receipts(store, this.#failures, epochs, clock, logger, () => this.#checkIdle());
+    this.#server = new QueueServer(store, this.#filters, this.#failures, epochs);
+    this.settlements = new Settlements(store, this.#failures, this.#receipts, epochs, totals, clock);
+    const listener = {
+      onDisconnected: (member: GroupMember) => this.#onDisconnected(member),
+      onChange: () => this.#onMembersChanged(),
+    };
+    const failures = this.#failures;
+    this.sessions = new Sessions(subscription, this.queues, failures, listener, store, epochs, totals, clock, logger);
+    this.followCursors();
+    for (const member of roster.members.values()) {
+      if (member.instance === subscription.instance) this.sessions.inherit(member);
+    }
+    this.#awaitsMembers = !this.sessions.isEmpty;
+  }
+
+  get isIdle(): boolean {
+    return this.sessions.isEmpty && [...this.queues.current].every(({ cursor }) => cursor.receipts.size === 0);
+  }
+
+  /** The filters of which a message must match one to count. */
+  get filters(): Filter[] {
+    return this.#filters.all.map(({ filter }) => filter);
+  }
+
+  /** The member must then be given to `Sessions.declare`. */
+  join(
+    { member: stored, sequence, resume, filter, otherFilters, orderly, floors }: JoinTerms,
+    listener: MemberListener,
+  ): GroupMember {
+    const nowMs = this.needs.clock.monotonicMs();
+    this.sessions.check(stored.id, sequence, resume);
+    if (!this.#filters.hasRoomFor(filter) && !this.#awaitsMembers) this.#filters.dropUnused(nowMs, filter);
+    if (!this.#filters.hasRoomFor(filter)) throw tooManyFilters(this.names.group, this.names.topic);
+    const isFirst = this.subscription.instance === '' && this.roster.filterChanges.length === 0;
+    if (isFirst) this.needs.store.groups.setFilters(this.subscription, this.filters);
+    const terms = { filter: this.#filters.touch(filter, nowMs), orderly };
+    if (this.subscription.instance !== '') this.#filters.keepOnly(terms.filter);
+    else for (const other of otherFilters) if (this.#filters.hasRoomFor(other)) this.#filters.touch(other, nowMs);
+    const member = this.sessions.admit(stored, floors, sequence, terms, listener);
+    this.followCursors();
+    for (const queue of this.queues.current) this.#wake(queue);
+    for (const { cursor, leases } of this.queues.replaced) {
+      if (leases.countOf(member) > 0) listener.onReset(cursor.queueId, cursor.generation);
+    }
+    return member;
+  }
+
+  /** The member is served first from these queues, and no others. */
+  setOwned(member: GroupMember, queueIds: ReadonlySet<number>): void {
+    for (const { cursor, claimants } of this.queues.current) {
+      if (queueIds.has(cursor.queueId)) claimants.add(member);
+      else claimants.delete(member);
+    }
+    this.#matcher.schedule();
+  }
+
+  pull(member: GroupMember, demand: PullDemand): void {
+    if (this.needs.totals.messagesOut >= DELIVERY_LIMITS.messagesOut) {
+      throw busy(`The broker has its limit of ${DELIVERY_LIMITS.messagesOut} messages that are out with consumers.`);
+    }
+    const pull = new MemberPull(member, member.terms!.filter, demand, this.needs.clock.monotonicMs());
+    this.#matcher.open(pull);
+  }
+
+  endPull(member: GroupMember): void {
+    this.#matcher.endPullOf(member);
+  }
+
+  onSurplus(member: GroupMember): void {
+    this.#matcher.onSurplus(member);
+  }
+
+  /** A member's connection takes messages again. */
+  onDrain(): void {
+    this.#matcher.schedule();
+  }
+
+  onArrival(queueId: number): void {
+    const queue = this.queues.get(queueId);
+    if (!queue) return;
+    this.#matcher.wake(queue);
+    if (this.needs.settings.longPollingEnable) this.#matcher.schedule();
+  }
+
+  /** The member has stopped its handlers for a queue that was reset. */
+  confirmReset(member: GroupMember, queueId: number, generation: number): void {
+    for (const queue of this.queues.replaced) {
+      const { cursor } = queue;
+      if (cursor.queueId === queueId && cursor.generation === generation) queue.release(member, [0, Infinity]);
+    }
+  }
+
+  /** Takes in new queues, resets, and the end of a pause. */
+  followCursors(): void {
+    const { added, replaced } = this.queues.follow(this.needs.store.groups.cursorsFor(this.subscription));
+    for (const queue of replaced) {
+      queue.release('receipt', [0, Infinity]);
+      queue.release('retry-delay', [0, Infinity]);
+      for (const member of this.sessions.all) member.listener?.onReset(queue.cursor.queueId, queue.cursor.generation);
+    }
+    if (replaced.length > 0) void this.#raiseEpochAfterReset();
+    for (const queue of added) {
+      this.#receipts.lease(queue, queue.cursor.receipts.keys());
+      this.#matcher.wake(queue);
+    }
+    this.#matcher.schedule();
+  }
+
+  /** The subscription has ended, or nobody uses this broadcast instance. */
+  close(reason: HoldMQError): void {
+    for (const member of [...this.sessions.all]) this.sessions.end(member, reason, 'left');
+    for (const queue of this.queues.current) {
+      queue.release('receipt', [0, Infinity]);
+      queue.release('retry-delay', [0, Infinity]);
+    }
+    this.stop();
+  }
+
+  /** Hands out nothing more. Acks and settlements are still taken. */
+  stop(): void {
+    this.#stopped = true;
+    this.#filterAlarm.cancel();
+    this.sessions.stop();
+    this.#receipts.stop();
+    this.#failures.stop();
+    this.#matcher.stop();
+  }
+
+  mayServe(): boolean {
+    if (this.#stopped || this.#awaitsMembers || this.#resetsUnderWay > 0) return false;
+    const { specs } = this.needs.store;
+    const { groupId, topicId } = this.subscription;
+    return specs.groupById(groupId)?.paused === false && specs.topicById(topicId)?.readDisabled === false;
+  }
+
+  hasAbsentMembers(): boolean {
+    return this.sessions.hasAbsent;
+  }
+
+  filtersInUse(): SubscribedFilter[] {
+    return this.#filters.all.filter(({ users }) => users > 0);
+  }
+
+  serve(queue: GroupQueue, pull: MemberPull): Promise<TurnEnd> {
+    return this.#server.serve(queue, pull);
+  }
+
+  onHeld(): void {
+    this.needs.totals.heldPulls++;
+  }
+
+  onEnded({ messages, bytes, arrivedAtMs, heldSinceMs, wokenAtMs }: MemberPull): void {
+    const { totals, pullMetrics, clock } = this.needs;
+    if (heldSinceMs !== undefined) totals.heldPulls--;
+    const heldMs = heldSinceMs === undefined ? 0 : Math.max(0, (wokenAtMs ?? clock.monotonicMs()) - heldSinceMs);
+    pullMetrics.record(this.names, { messages, bytes, arrivedAtMs, heldMs });
+  }
+
+  onFailure({ member, demand }: MemberPull, thrown: unknown): void {
+    if (!(thrown instanceof HoldMQError)) this.needs.logger.error({ err: thrown, ...this.names }, 'A pull failed');
+    member.listener?.onPullRefused(demand.requestId, asHoldMQError(thrown));
+  }
+
+  #wake(queue: GroupQueue): void {
+    this.#matcher.wake(queue);
+    this.#matcher.schedule();
+  }
+
+  #onDisconnected(member: GroupMember): void {
+    this.#matcher.forget(member);
+    this.setOwned(member, new Set());
+  }
+
+  #onMembersChanged(): void {
+    const members = [...this.sessions.all];
+    this.#awaitsMembers = members.some(({ declared }) => !declared);
+    this.queues.setOrderly(members.some(({ terms }) => terms?.orderly));
+    if (!this.#stopped && !this.#awaitsMembers) this.#filterAlarm.ringBy(this.#filters.nextExpiryMs);
+    this.#matcher.schedule();
+    this.#checkIdle();
+  }
+
+  #checkIdle(): void {
+    if (this.subscription.instance !== '' && !this.#stopped && this.isIdle) this.onIdle();
+  }
+
+  #onFiltersChanging(filters: Filter[]): void {
+    if (this.subscription.instance === '') {
+      this.needs.store.groups.setFilters(this.subscription, filters);
+      this.needs.logger.info({ ...this.names, filters: filters.map(describeFilter) }, "A group's filters have changed");
+    }
+    this.queues.onFiltersChanged();
+  }
+
+  #expireFilters(): void {
+    const nowMs = this.needs.clock.monotonicMs();
+    try {
+      if (this.#filters.nextExpiryMs <= nowMs) this.#filters.dropUnused(nowMs);
+      this.#filterAlarm.ringBy(this.#filters.nextExpiryMs);
+    } catch (err) {
+      this.needs.logger.warn({ err, ...this.names }, 'The end of a filter was not stored; trying again');
+      this.#filterAlarm.ringBy(nowMs + FILTER_EXPIRY_AGAIN_MS);
+    }
+  }
+
+  async #raiseEpochAfterReset(): Promise<void> {
+    this.#resetsUnderWay++;
+    await this.needs.epochs.raiseEventually();
+    this.#resetsUnderWay--;
+    this.#matcher.schedule();
+  }
+}

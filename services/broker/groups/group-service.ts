@@ -1,0 +1,210 @@
+import { HoldMQError, quote } from '../../protocol/errors';
+import type { Filter, GroupSpec } from '../../protocol/generated/wire';
+import { checkName, RETRY_QUEUE_ID } from '../../protocol/names';
+import type { Catalog } from '../catalog';
+import { stopping } from '../refusals';
+import type { Cursor, Queue, SubscriptionRef } from '../store/store';
+import { GroupDispatcher, type DispatcherNeeds, type JoinTerms } from './group-dispatcher';
+import type { GroupQueue } from './group-queue';
+import type { GroupMember, MemberListener } from './member';
+import { stampOf, type CursorClaim, type Names } from './tokens';
+
+/** One reader in a broadcast group. `BroadcastInstance` in session.proto describes the fields. */
+export interface InstanceTerms {
+  readonly name: string;
+  readonly durable: boolean;
+  readonly startOffsets: readonly number[];
+  readonly topicId: string;
+  readonly runId: string;
+}
+
+export interface JoinRequest extends Names, Omit<JoinTerms, 'member' | 'floors'> {
+  readonly memberId: string;
+  readonly sessionTimeoutMs: number;
+  readonly instance: InstanceTerms | undefined;
+}
+
+/** The queue that a cursor token names. */
+export interface TokenTarget {
+  readonly dispatcher: GroupDispatcher;
+  readonly queue: GroupQueue;
+  /** The offsets from here on are not what the token's holder saw there, since the volume has been restored. */
+  readonly validBelow: number;
+}
+
+const subscriptionEnded = (): HoldMQError =>
+  new HoldMQError('CURSOR_RESET', 'The group no longer reads this topic, or either was deleted.', 'Drop its messages.');
+
+const volumeRestored = (): HoldMQError =>
+  new HoldMQError('LEASE_LOST', "The broker's volume has been restored.", 'Its messages are delivered again.');
+
+const keyOf = ({ groupId, instance }: SubscriptionRef): string => `${groupId}/${instance}`;
+
+/** All of a broker's consumer groups. It finds the dispatcher that a request is about, and knows no protocol. */
+export class GroupService {
+  /** By topic id, then by `keyOf`. */
+  readonly #dispatchers = new Map<string, Map<string, GroupDispatcher>>();
+  #wasQuarantined = false;
+  #stopped = false;
+
+  /** Takes up the sessions and the receipts from before the restart. */
+  constructor(
+    private readonly catalog: Catalog,
+    private readonly needs: DispatcherNeeds,
+  ) {
+    // Which handlers were told to stop before the restart is not known.
+    void needs.epochs.raiseEventually();
+    for (const subscription of needs.store.groups.inUse()) this.#open(subscription);
+  }
+
+  /** Throws what `Catalog.patiently` waits out, among other refusals. */
+  join(request: JoinRequest, listener: MemberListener): { dispatcher: GroupDispatcher; member: GroupMember } {
+    if (this.#stopped) throw stopping();
+    const { group, topic } = this.catalog.subscribed(request.group, request.topic);
+    const { memberId: id, sessionTimeoutMs, instance: terms } = request;
+    const instance = instanceOf(group, terms);
+    const member = { id, sessionTimeoutMs, instance, durable: terms?.durable ?? false };
+    const floors = terms && this.catalog.queues(topic).map((queue) => this.#startOf(terms, queue));
+    return this.#using({ groupId: group.id, topicId: topic.id, instance }, (dispatcher) => ({
+      dispatcher,
+      member: dispatcher.join({ ...request, member, floors }, listener),
+    }));
+  }
+
+  /** Throws `CURSOR_RESET` if the token is void. Call `release` with the dispatcher afterwards. */
+  locate({ group: groupName, topic: topicName, queueId, instance, stamp, runId }: CursorClaim): TokenTarget {
+    const { store } = this.needs;
+    const [groupId, topicId] = [store.specs.group(groupName)?.id ?? '', store.specs.topic(topicName)?.id ?? ''];
+    const cursor = store.groups.cursor({ groupId, topicId, queueId, instance });
+    const validBelow = cursor && stampOf(cursor) === stamp ? store.reach(cursor.queue, runId) : undefined;
+    if (!cursor || validBelow === undefined) {
+      const problem = `The position of group ${quote(groupName)} on that queue has been reset or removed since.`;
+      throw new HoldMQError('CURSOR_RESET', problem, 'Drop the message; it comes again if it is still wanted.');
+    }
+    const dispatcher = this.#find(cursor) ?? this.#open({ groupId, topicId, instance });
+    return { dispatcher, queue: dispatcher.queues.get(queueId)!, validBelow };
+  }
+
+  /** Lets go of a broadcast instance's dispatcher, if nothing else needs it. */
+  release(dispatcher: GroupDispatcher): void {
+    if (dispatcher.subscription.instance !== '' && dispatcher.isIdle) this.#close(dispatcher);
+  }
+
+  /** Undefined if nothing of that queue has been handed out in this run. */
+  queueOf(cursor: Cursor): GroupQueue | undefined {
+    return this.#find(cursor)?.queues.get(cursor.queueId);
+  }
+
+  /** The filters of which a message must match one to count for this cursor. */
+  filtersOf(cursor: Cursor): readonly Filter[] {
+    return this.#find(cursor)?.filters ?? this.needs.store.groups.filtersOf(cursor);
+  }
+
+  /** An operator sets a stuck message aside, for every instance that has not acknowledged it. */
+  async setAside(names: Names, queueId: number, offset: number): Promise<void> {
+    const { group, topic } = this.catalog.subscribed(names.group, names.topic);
+    if (queueId !== RETRY_QUEUE_ID) this.catalog.checkQueueId(topic, queueId);
+    const cursors = this.needs.store.groups
+      .cursorsOf(group.id)
+      .filter((cursor) => cursor.topicId === topic.id && cursor.queueId === queueId && !cursor.isAcked(offset));
+    if (cursors.length === 0) {
+      const problem = `Group ${quote(group.name)} is already done with offset ${offset} of that queue.`;
+      throw new HoldMQError('MESSAGE_NOT_FOUND', problem, `See what is stuck: holdmq group progress ${group.name}`);
+    }
+    for (const cursor of cursors) {
+      if (cursor.retired) continue;
+      const dispatcher = this.#find(cursor) ?? this.#open(cursor);
+      await dispatcher.settlements
+        .setAside(dispatcher.queues.get(queueId)!, offset)
+        .finally(() => this.release(dispatcher));
+    }
+  }
+
+  onArrival(queue: Queue): void {
+    const retriesOf = this.needs.store.groups.subscriptionRetryingIn(queue);
+    if (retriesOf) this.#find(retriesOf)?.onArrival(queue.queueId);
+    else
+      for (const dispatcher of this.#dispatchers.get(queue.topicId)?.values() ?? [])
+        dispatcher.onArrival(queue.queueId);
+  }
+
+  onSpecsChanged(): void {
+    const { store, epochs, clock } = this.needs;
+    const isQuarantined = this.catalog.brokerState === 'BROKER_STATE_QUARANTINED';
+    const isRestored = isQuarantined && !this.#wasQuarantined;
+    this.#wasQuarantined = isQuarantined;
+    // Epochs that the lost part of the log gave out are unknown, but have not outrun the clock.
+    const floor = Math.max(isRestored ? clock.nowMs() : -1, this.catalog.epochOfRetiredBrokers);
+    if (store.groups.epoch <= floor) void epochs.raiseEventually(floor);
+    for (const dispatcher of this.#all()) {
+      if (store.groups.rosterOf(dispatcher.subscription) !== dispatcher.roster) {
+        this.#close(dispatcher);
+        continue;
+      }
+      dispatcher.followCursors();
+      // On a restored volume, a member from before believes in acknowledgements that are no longer there.
+      const stale = isRestored ? [...dispatcher.sessions.all].filter(({ inherited }) => inherited) : [];
+      for (const member of stale) dispatcher.sessions.end(member, volumeRestored(), 'left');
+    }
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.needs.epochs.stop();
+    for (const dispatcher of this.#all()) dispatcher.stop();
+  }
+
+  #all(): GroupDispatcher[] {
+    return [...this.#dispatchers.values()].flatMap((ofTopic) => [...ofTopic.values()]);
+  }
+
+  #find(subscription: SubscriptionRef): GroupDispatcher | undefined {
+    return this.#dispatchers.get(subscription.topicId)?.get(keyOf(subscription));
+  }
+
+  #using<T>(subscription: SubscriptionRef, work: (dispatcher: GroupDispatcher) => T): T {
+    const dispatcher = this.#find(subscription) ?? this.#open(subscription);
+    try {
+      return work(dispatcher);
+    } finally {
+      this.release(dispatcher);
+    }
+  }
+
+  #open({ groupId, topicId, instance }: SubscriptionRef): GroupDispatcher {
+    const { specs, groups } = this.needs.store;
+    const subscription = { groupId, topicId, instance };
+    const names = { group: specs.groupById(groupId)!.name, topic: specs.topicById(topicId)!.name };
+    const [roster, filters] = [groups.rosterOf(subscription)!, groups.filtersOf(subscription)];
+    const dispatcher = new GroupDispatcher(subscription, names, roster, filters, this.needs, () =>
+      this.#close(dispatcher),
+    );
+    const ofTopic = this.#dispatchers.get(topicId) ?? new Map<string, GroupDispatcher>();
+    this.#dispatchers.set(topicId, ofTopic.set(keyOf(subscription), dispatcher));
+    if (this.#stopped) dispatcher.stop();
+    return dispatcher;
+  }
+
+  #close(dispatcher: GroupDispatcher): void {
+    const { subscription } = dispatcher;
+    if (this.#find(subscription) !== dispatcher) return;
+    const ofTopic = this.#dispatchers.get(subscription.topicId)!;
+    ofTopic.delete(keyOf(subscription));
+    if (ofTopic.size === 0) this.#dispatchers.delete(subscription.topicId);
+    dispatcher.close(subscriptionEnded());
+  }
+
+  /** An offset from another topic of this name, or from beyond what this volume kept, would skip new messages. */
+  #startOf({ startOffsets, topicId, runId }: InstanceTerms, queue: Queue): number {
+    if (topicId !== '' && topicId !== queue.topicId) return 0;
+    const validBelow = runId === '' ? queue.maxOffset : (this.needs.store.reach(queue, runId) ?? 0);
+    return Math.min(startOffsets[queue.queueId] ?? 0, validBelow);
+  }
+}
+
+/** Empty unless the group broadcasts. */
+function instanceOf(group: GroupSpec, instance: InstanceTerms | undefined): string {
+  if (group.broadcast === (instance !== undefined)) return instance ? checkName('instance', instance.name) : '';
+  const problem = `Group ${quote(group.name)} ${group.broadcast ? 'broadcasts' : 'does not broadcast'}.`;
+  throw new HoldMQError('CONFLICT', problem, group.broadcast ? 'Name an instance.' : 'Leave the instance out.');
+}

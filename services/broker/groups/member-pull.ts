@@ -1,0 +1,70 @@
+import type { Timer } from '../../runtime/clock';
+import type { SubscribedFilter } from './filter-set';
+import type { GroupQueue } from './group-queue';
+import type { GroupMember } from './member';
+
+/** What a member has room for. `SessionPull` in session.proto describes each field. */
+export interface PullDemand {
+  readonly requestId: number;
+  readonly maxMessages: number;
+  readonly maxBytes: number;
+  readonly maxQueueMessages: number;
+  readonly maxQueueBytes: number;
+  readonly holdMs: number;
+  readonly endWhenCaughtUp: boolean;
+  readonly idle: boolean;
+  readonly capacity: number;
+  readonly fullQueues: ReadonlySet<number>;
+  readonly crowdedQueues: ReadonlySet<number>;
+  readonly allCrowded: boolean;
+}
+
+/** A member's pull, from its arrival to its end. */
+export class MemberPull {
+  /** What it has been given. */
+  messages = 0;
+  bytes = 0;
+  ended = false;
+  /** Ends its hold. It is set when the pull first finds nothing. */
+  deadline: Timer | undefined;
+  /** When it began to be held. */
+  heldSinceMs: number | undefined;
+  /** When the read began that found it messages after that. */
+  wokenAtMs: number | undefined;
+  /** Its hold is over, so it ends with the next round. */
+  overdue = false;
+  /** The queues that had nothing for it, each with the number of changes that its subscription had seen by then. */
+  readonly #exhausted = new Map<GroupQueue, number>();
+
+  constructor(
+    readonly member: GroupMember,
+    readonly filter: SubscribedFilter,
+    readonly demand: PullDemand,
+    readonly arrivedAtMs: number,
+  ) {}
+
+  get isFilled(): boolean {
+    return this.messages >= this.demand.maxMessages || this.bytes >= this.demand.maxBytes;
+  }
+
+  /** Whether it is worth looking through the queue for this pull. */
+  mayUse(queue: GroupQueue, changes: number): boolean {
+    if (this.#exhausted.get(queue) === changes || this.demand.fullQueues.has(queue.cursor.queueId)) return false;
+    if (queue.orderly && queue.leases.count > 0 && !this.#mayFollowAllOf(queue)) return false;
+    return this.member.listener?.congested === false && queue.mayHaveWorkFor(this.filter);
+  }
+
+  /** Whether the member takes messages that would wait in its buffer behind others with their order key. */
+  takesFollowers({ cursor, orderly }: GroupQueue): boolean {
+    const { allCrowded, crowdedQueues } = this.demand;
+    return !allCrowded && !crowdedQueues.has(cursor.queueId) && (!orderly || this.member.terms!.orderly);
+  }
+
+  foundNothingIn(queue: GroupQueue, changes: number): void {
+    this.#exhausted.set(queue, changes);
+  }
+
+  #mayFollowAllOf(queue: GroupQueue): boolean {
+    return this.takesFollowers(queue) && queue.leases.countOf(this.member) === queue.leases.count;
+  }
+}

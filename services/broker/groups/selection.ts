@@ -1,0 +1,235 @@
+import { RETRY_QUEUE_ID } from '../../protocol/names';
+import { extendRanges } from '../../protocol/ranges';
+import type { Loaded, Row } from '../store/store';
+import { CRASHES_BEFORE_ISOLATION } from './delivery-limits';
+import type { FilterScan } from './filter-scan';
+import type { FilterSet } from './filter-set';
+import type { GroupQueue } from './group-queue';
+import type { MessageHistory } from './member';
+import type { MemberPull } from './member-pull';
+
+/** How much one queue may still give to a pull. */
+export interface Allowance {
+  messages: number;
+  bytes: number;
+  /** The pull has nothing from this queue yet, so one message goes whatever its size. */
+  isFirst: boolean;
+}
+
+/** The waits before retries in place. */
+export interface RetryDelays {
+  isWaiting(queue: GroupQueue, offset: number): boolean;
+  /** Keeps the message, and so its order key, until its retry is due. */
+  hold(queue: GroupQueue, offset: number, key: number): void;
+}
+
+/** What the index and the leases say of a message, before its body is read. */
+type Standing =
+  /** Acknowledged, or out. */
+  | 'taken'
+  /** No filter wants it, or it is a dead letter that has been resolved. */
+  | 'unwanted'
+  /** An earlier message with its order key is in the way. */
+  | 'blocked'
+  /** It is to be retried in place, later. */
+  | 'not-due'
+  /** It has been in a crash, and the member has as many of those as it may. */
+  | 'suspect'
+  | 'free';
+
+/**
+ * Why a selection ended before its last row. `full`: the allowance is used up. `stuck`: this member cannot have the next
+ * message, and may not go past it. `unread`: the next message's body is needed.
+ */
+export type EarlyEnd = 'full' | 'stuck' | 'unread';
+
+/**
+ * Goes once through consecutive messages of a queue for one pull, and leases those that it may have. It does no I/O:
+ * the caller reads the bodies that `worthReading` names, and anything may change in the meantime.
+ */
+export class Selection {
+  readonly entries: Loaded[] = [];
+  readonly histories: MessageHistory[] = [];
+  /** The ranges to acknowledge, since nobody wants their messages or these are gone. */
+  readonly discarded: number[] = [];
+  filteredOut = 0;
+  missed = 0;
+  earlyEnd: EarlyEnd | undefined;
+  /** All below this offset has been dealt with. */
+  upTo: number;
+  /** The lease that the next message may extend. */
+  #open: { readonly from: number; to: number; keys: number[] | undefined } | undefined;
+  readonly #isRetryQueue: boolean;
+  readonly #takesFollowers: boolean;
+
+  constructor(
+    private readonly queue: GroupQueue,
+    private readonly scan: FilterScan,
+    private readonly pull: MemberPull,
+    private readonly filters: FilterSet,
+    private readonly delays: RetryDelays,
+    private readonly allowance: Allowance,
+    from: number,
+  ) {
+    this.upTo = from;
+    this.#isRetryQueue = queue.cursor.queueId === RETRY_QUEUE_ID;
+    this.#takesFollowers = pull.takesFollowers(queue);
+  }
+
+  /** The rows whose bodies `run` is likely to need. The first that it needs is among them, unless something changes. */
+  worthReading(rows: readonly Row[]): Row[] {
+    const { indexDecides } = this.filters;
+    const keysSeen = indexDecides && !this.#takesFollowers ? new Set<number>() : undefined;
+    const chosen: Row[] = [];
+    let bytes = 0;
+    for (const row of rows) {
+      if (this.#standingOf(row) !== 'free' || keysSeen?.has(row.keyHash)) continue;
+      if (row.keyHash !== 0) keysSeen?.add(row.keyHash);
+      chosen.push(row);
+      bytes += row.length;
+      if (bytes >= this.allowance.bytes || (indexDecides && chosen.length >= this.allowance.messages)) break;
+    }
+    return chosen;
+  }
+
+  /** `rows` are all that the queue has up to `end`. `loaded` has the bodies of `read`, but for damaged ones. */
+  run(rows: readonly Row[], end: number, read: readonly Row[], loaded: readonly (Loaded | undefined)[]): void {
+    let next = 0;
+    for (const row of rows) {
+      if (row.offset > this.upTo) this.#discardMissing(row.offset);
+      while (next < read.length && read[next]!.offset < row.offset) next++;
+      this.earlyEnd = this.#consider(row, read[next] === row, loaded[next]);
+      if (this.earlyEnd) break;
+      this.upTo = row.offset + 1;
+    }
+    if (!this.earlyEnd && this.upTo < end) this.#discardMissing(end);
+    this.#closeLease();
+  }
+
+  #consider(row: Row, wasRead: boolean, entry: Loaded | undefined): EarlyEnd | undefined {
+    if (this.allowance.messages === 0) return 'full';
+    switch (this.#standingOf(row)) {
+      case 'taken':
+        return undefined;
+      case 'unwanted':
+        return this.#discardUnwanted(row);
+      case 'blocked':
+        return this.#passOver(row);
+      case 'not-due':
+        return this.#holdBack(row);
+      case 'suspect':
+        return 'stuck';
+      case 'free':
+        if (!wasRead) return 'unread';
+        if (entry) return this.#offer(entry);
+        this.#discardMissing(row.offset + 1);
+        return undefined;
+    }
+  }
+
+  #standingOf({ offset, tagHash, keyHash }: Row): Standing {
+    const { queue } = this;
+    const { cursor } = queue;
+    if (!queue.isAvailable(offset)) return 'taken';
+    if (cursor.queue.pending?.has(offset) === false) return 'unwanted';
+    if (!this.#isRetryQueue && !this.filters.mayWant(tagHash)) return 'unwanted';
+
+    const crashes = cursor.crashes.size > 0 ? (cursor.crashes.get(offset) ?? 0) : 0;
+    const isWaiting = cursor.failures.size > 0 && this.delays.isWaiting(queue, offset);
+    const mayFollow = this.#takesFollowers && crashes === 0 && !isWaiting;
+    if (queue.orderly && this.#isQueueBlocked(offset, mayFollow)) return 'blocked';
+    if (keyHash !== 0 && this.#isKeyBlocked(keyHash, offset, mayFollow)) return 'blocked';
+    if (isWaiting) return 'not-due';
+    return crashes === 0 || this.#hasRoomForSuspect(crashes) ? 'free' : 'suspect';
+  }
+
+  #isQueueBlocked(offset: number, mayFollow: boolean): boolean {
+    const { leases } = this.queue;
+    if (leases.count === 0 && !this.#open) return false;
+    return !mayFollow || leases.countOf(this.pull.member) < leases.count || offset < leases.end;
+  }
+
+  #isKeyBlocked(key: number, offset: number, mayFollow: boolean): boolean {
+    if (this.scan.hasEarlier(key)) return true;
+    const lock = this.queue.locks.contend(key, this.queue);
+    if (!lock) return false;
+    // A key that another queue waits for is let go, instead of being kept by one follower after another.
+    const isOwn = lock.holder === this.pull.member && lock.queue === this.queue && !lock.contenders;
+    return !mayFollow || !isOwn || offset < lock.last;
+  }
+
+  #hasRoomForSuspect(crashes: number): boolean {
+    const { member, demand } = this.pull;
+    return crashes >= CRASHES_BEFORE_ISOLATION ? member.isolatedSuspects === 0 : member.suspects < demand.capacity;
+  }
+
+  #offer(entry: Loaded): EarlyEnd | undefined {
+    const { row } = entry;
+    const audience = this.filters.audienceOf(entry.bytes, this.pull.filter);
+    if (audience === 'others') return this.#passOver(row);
+    // A retry passed the filters of its day, and later ones must not lose it.
+    if (audience === 'nobody' && !this.#isRetryQueue) return this.#discardUnwanted(row);
+    const { allowance } = this;
+    if (row.length > allowance.bytes && !allowance.isFirst) return 'full';
+    allowance.messages--;
+    allowance.bytes -= row.length;
+    allowance.isFirst = false;
+    this.#lease(entry);
+    return undefined;
+  }
+
+  #lease(entry: Loaded): void {
+    const { offset, keyHash } = entry.row;
+    const { cursor } = this.queue;
+    const failure = cursor.failures.size > 0 ? cursor.failures.get(offset) : undefined;
+    const crashes = cursor.crashes.size > 0 ? (cursor.crashes.get(offset) ?? 0) : 0;
+    const alone = crashes >= CRASHES_BEFORE_ISOLATION;
+    this.entries.push(entry);
+    if (failure || alone) {
+      this.histories.push({ offset, attempts: failure?.attempts ?? 0, batchLimit: failure?.batchLimit ?? 0, alone });
+    }
+    if (keyHash !== 0) this.scan.took(keyHash, offset);
+    if (crashes > 0 || this.#open?.to !== offset) this.#closeLease();
+    if (crashes > 0) return this.queue.leaseOne(this.pull.member, offset, keyHash);
+
+    const open = (this.#open ??= { from: offset, to: offset, keys: undefined });
+    if (keyHash !== 0) {
+      this.queue.locks.add(keyHash, this.pull.member, this.queue, offset);
+      open.keys ??= new Array<number>(offset - open.from).fill(0);
+    }
+    open.keys?.push(keyHash);
+    open.to++;
+  }
+
+  #closeLease(): void {
+    if (!this.#open) return;
+    const { from, to, keys } = this.#open;
+    this.#open = undefined;
+    this.queue.addLease({ holder: this.pull.member, from, to, keys, keysFrom: from, crashes: 0 });
+  }
+
+  #passOver({ offset, keyHash }: Row): EarlyEnd | undefined {
+    if (this.queue.orderly) return 'stuck';
+    if (keyHash !== 0) this.scan.pass(keyHash, offset);
+    return undefined;
+  }
+
+  #holdBack({ offset, keyHash }: Row): undefined {
+    if (keyHash !== 0) this.scan.took(keyHash, offset);
+    this.delays.hold(this.queue, offset, keyHash);
+  }
+
+  #discardUnwanted({ offset }: Row): undefined {
+    this.filteredOut++;
+    extendRanges(this.discarded, offset, offset + 1);
+  }
+
+  /** The messages from `upTo` up to `to` were deleted by retention, or are damaged. */
+  #discardMissing(to: number): void {
+    const { cursor } = this.queue;
+    // Where a dead letter is missing, it was redriven or purged.
+    if (!cursor.queue.pending) this.missed += cursor.unackedBetween(this.upTo, to);
+    extendRanges(this.discarded, this.upTo, to);
+    this.upTo = to;
+  }
+}

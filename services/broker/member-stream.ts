@@ -1,0 +1,300 @@
+import { HoldMQError } from '../protocol/errors';
+import type * as wire from '../protocol/generated/wire';
+import { RETRY_QUEUE_ID } from '../protocol/names';
+import { countInRanges, toRanges } from '../protocol/ranges';
+import type { Logger } from '../runtime/logger';
+import type { Caller } from '../runtime/security/caller';
+import type { Catalog } from './catalog';
+import type { GroupCalls } from './group-calls';
+import { DELIVERY_LIMITS } from './groups/delivery-limits';
+import type { GroupDispatcher } from './groups/group-dispatcher';
+import type { GroupService, TokenTarget } from './groups/group-service';
+import type { GroupMember, LeasedBatch, MemberListener } from './groups/member';
+import { leaseLost, type QueueRanges } from './groups/settlements';
+import { cursorToken, readCursorToken, requireConsumer } from './groups/tokens';
+import { answerBytes } from './pull/read-queue';
+import { overLimit, refusalBytes, refusalFor } from './refusals';
+import { readAttempts, readJoin, readMemberVerdict, readPull, readRanges } from './session-requests';
+import { appendToRuns } from './store/queue-read';
+import type { Cursor, Store } from './store/store';
+
+const EVENT_BYTES = 48;
+const TOKEN_BYTES = 512;
+const KEY_BYTES = 4;
+const HISTORY_BYTES = 32;
+const FLOOR_BYTES = 10;
+
+/** The stream that a session is on. */
+export interface SessionTransport {
+  readonly caller: Caller;
+  readonly congested: boolean;
+  /** `sizeBytes` is at least the event's size on the wire. */
+  emit(event: wire.SessionEventInput, sizeBytes: number): void;
+  /** Counts a request for as long as it waits for the disk. It throws `BUSY` instead if too many do. */
+  track(request: () => Promise<void>): Promise<void>;
+}
+
+const isReset = (thrown: unknown): boolean => thrown instanceof HoldMQError && thrown.code === 'CURSOR_RESET';
+
+/** One session on a `Consume` stream. It speaks session.proto to the member, and `groups/` to the broker. */
+export class MemberStream implements MemberListener {
+  #joined: { readonly dispatcher: GroupDispatcher; readonly member: GroupMember } | undefined;
+  #isOver = false;
+
+  constructor(
+    private readonly sessionId: number,
+    private readonly transport: SessionTransport,
+    private readonly groups: GroupService,
+    private readonly calls: GroupCalls,
+    private readonly catalog: Catalog,
+    private readonly store: Store,
+    private readonly logger: Logger,
+    private readonly onOver: () => void,
+  ) {}
+
+  get congested(): boolean {
+    return this.transport.congested;
+  }
+
+  /** Undefined until it has joined, and after its end. */
+  get sessionTimeoutMs(): number | undefined {
+    return this.#joined?.member.sessionTimeoutMs;
+  }
+
+  onRequest(request: wire.SessionRequest): void {
+    for (const acks of request.acks) this.#answer(acks.requestId, () => this.#ack(acks));
+    if (request.join) {
+      this.#join(request.join, request.settlements).catch((thrown: unknown) => this.#refuseJoin(thrown));
+      return;
+    }
+    for (const settlement of request.settlements) void this.#settle(settlement);
+    if (this.#joined) this.#follow(request, this.#joined.dispatcher, this.#joined.member);
+  }
+
+  onDrain(): void {
+    this.#joined?.dispatcher.onDrain();
+  }
+
+  /** The stream has closed. The member may resume its session on another for so long. */
+  disconnect(graceMs: number): void {
+    const joined = this.#joined;
+    this.#finish();
+    joined?.dispatcher.sessions.disconnect(joined.member, graceMs);
+  }
+
+  /** The member has been silent for its whole session timeout. */
+  expire(reason: HoldMQError): void {
+    if (!this.#joined) return;
+    const { dispatcher, member } = this.#joined;
+    this.logger.warn({ ...dispatcher.names, member: member.id }, 'A silent member has lost its messages');
+    dispatcher.sessions.end(member, reason, 'crashed');
+  }
+
+  onLeased({ cursor, epoch, entries, histories, missed }: LeasedBatch): void {
+    const runs: wire.MessageRun[] = [];
+    let bytes = 0;
+    let hasKeys = false;
+    for (const entry of entries) {
+      appendToRuns(runs, entry);
+      bytes += entry.row.length;
+      hasKeys ||= entry.row.keyHash !== 0;
+    }
+    const keyHashes = hasKeys ? entries.map(({ row }) => row.keyHash) : [];
+    const token = cursorToken(this.#joined!.dispatcher.names, cursor, this.store.runId);
+    const leased = {
+      queueId: cursor.queueId,
+      cursorToken: token,
+      epoch,
+      runs,
+      keyHashes,
+      histories: [...histories],
+      missed,
+    };
+    const extraBytes = TOKEN_BYTES + keyHashes.length * KEY_BYTES + histories.length * HISTORY_BYTES;
+    this.#emit({ leased }, answerBytes({ runs, count: entries.length, bytes }) + extraBytes);
+  }
+
+  onPullEnded(requestId: number, caughtUp: boolean): void {
+    this.#emit({ pullEnd: { requestId, caughtUp } });
+  }
+
+  onPullRefused(requestId: number, reason: HoldMQError): void {
+    this.#refuse(requestId, reason);
+  }
+
+  onRecall(): void {
+    this.#emit({ recall: true });
+  }
+
+  onNotice({ queueId }: Cursor, offset: number, extendedMs?: number): void {
+    this.#emit({ notice: { queueId, offset, extendedMs } });
+  }
+
+  onReset(queueId: number, generation: number): void {
+    this.#emit({ reset: { queueId, generation } });
+  }
+
+  onEnded(reason: unknown): void {
+    if (this.#isOver) return;
+    const ended = refusalFor(reason, this.logger);
+    this.#finish();
+    this.#emit({ ended }, refusalBytes(ended));
+  }
+
+  /** The parts of a request that need no answer from the disk. */
+  #follow(request: wire.SessionRequest, dispatcher: GroupDispatcher, member: GroupMember): void {
+    const { startAlone, owned, pull } = request;
+    if (startAlone) {
+      const cursor = dispatcher.queues.get(startAlone.queueId)?.cursor;
+      member.startedAlone = cursor && { cursor, offset: startAlone.offset };
+      this.#emit({ outcome: { requestId: startAlone.requestId } });
+    }
+    if (owned) dispatcher.setOwned(member, new Set(owned.ids.filter((queueId) => queueId !== RETRY_QUEUE_ID)));
+    try {
+      if (pull) dispatcher.pull(member, readPull(pull));
+    } catch (thrown) {
+      this.#refuse(pull!.requestId, thrown);
+    }
+    if (request.endPull) dispatcher.endPull(member);
+    if (request.surplus) dispatcher.onSurplus(member);
+    if (request.leave) dispatcher.sessions.end(member, new HoldMQError('CLOSED', 'The member has left.', ''), 'left');
+    for (const { queueId, generation } of request.resets) dispatcher.confirmReset(member, queueId, generation);
+    if (request.resets.length > 0) this.#tellPosition();
+  }
+
+  async #join(join: wire.Join, settlements: readonly wire.Settlement[]): Promise<void> {
+    requireConsumer(this.transport.caller, join);
+    const request = readJoin(join);
+    await this.catalog.patiently(() => {
+      if (!this.#isOver) this.#joined = this.groups.join(request, this);
+    });
+    if (!this.#joined) return;
+    const { dispatcher, member } = this.#joined;
+    const settled = settlements.map(({ cursorToken, offsets }) => ({ cursorToken, ranges: toRanges(offsets) }));
+    await dispatcher.sessions.declare(member, {
+      held: this.#readDeclared(join.held, (queueId) => this.onReset(queueId, 0)),
+      settling: this.#readDeclared(settled, () => undefined),
+      settle: async () => void (await Promise.all(settlements.map((settlement) => this.#settle(settlement)))),
+    });
+    if (this.#isOver) return;
+    this.#emit({ joined: true });
+    this.#tellPosition();
+  }
+
+  #refuseJoin(thrown: unknown): void {
+    const joined = this.#joined;
+    this.onEnded(thrown);
+    joined?.dispatcher.sessions.end(joined.member, leaseLost(), 'left');
+  }
+
+  /** Leaves out the queues that have been reset, or restored from before these messages. */
+  #readDeclared(declared: readonly wire.OffsetRanges[], onVoid: (queueId: number) => void): QueueRanges[] {
+    const count = declared.reduce((sum, { ranges }) => sum + countInRanges(readRanges(ranges, Infinity)), 0);
+    if (count > DELIVERY_LIMITS.messagesOut)
+      throw overLimit('The number of messages', count, DELIVERY_LIMITS.messagesOut);
+    const targets = declared.map(({ cursorToken: token, ranges }) => {
+      const target = this.#locateUnlessReset(token);
+      const { queueId } = readCursorToken(token, this.transport.caller);
+      return { queueId, ranges, queue: target && (ranges.at(-1) ?? 0) <= target.validBelow ? target.queue : undefined };
+    });
+    const voided = new Set(targets.filter(({ queue }) => !queue).map(({ queueId }) => queueId));
+    for (const queueId of voided) onVoid(queueId);
+    return targets
+      .filter(({ queueId }) => !voided.has(queueId))
+      .map(({ queue, ranges }) => ({ queue: queue!, ranges }));
+  }
+
+  /** An ack from before a reset is void, and no error: the member hears of the reset by itself. */
+  async #ack({ held, lost, deferSync }: wire.Acks): Promise<void> {
+    const joined = this.#joined;
+    for (const ack of joined ? lost : [...held, ...lost]) {
+      try {
+        this.calls.ack(ack, this.transport.caller);
+      } catch (thrown) {
+        if (!isReset(thrown)) throw thrown;
+      }
+    }
+    if (joined) {
+      const acks = held.flatMap(({ cursorToken: token, ranges }) => {
+        const target = this.#locateUnlessReset(token);
+        return target ? [{ queue: target.queue, ranges: readRanges(ranges, target.validBelow) }] : [];
+      });
+      joined.dispatcher.settlements.ack(acks, joined.member, deferSync);
+    }
+    await this.store.synced();
+    this.#tellPosition();
+  }
+
+  async #settle(settlement: wire.Settlement): Promise<void> {
+    const { requestId } = settlement;
+    try {
+      await this.transport.track(async () => {
+        const { queue, validBelow } = this.#locate(settlement.cursorToken);
+        const { dispatcher, member } = this.#joined!;
+        const attempts = readAttempts(settlement, validBelow);
+        const onReleased = (): void => this.#emit({ outcome: { requestId } });
+        await dispatcher.settlements.fromMember(member, queue, attempts, readMemberVerdict(settlement), onReleased);
+      });
+    } catch (thrown) {
+      this.#refuse(requestId, thrown);
+    }
+  }
+
+  /** For a token that must be of this session. */
+  #locate(token: string): TokenTarget {
+    const claim = readCursorToken(token, this.transport.caller);
+    if (!this.#joined) throw leaseLost();
+    const { names, subscription } = this.#joined.dispatcher;
+    if (claim.group === names.group && claim.topic === names.topic && claim.instance === subscription.instance) {
+      return this.groups.locate(claim);
+    }
+    throw new HoldMQError(
+      'INVALID_HANDLE',
+      'The token is of another session.',
+      'Use it in the session that it came in.',
+    );
+  }
+
+  #locateUnlessReset(token: string): TokenTarget | undefined {
+    try {
+      return this.#locate(token);
+    } catch (thrown) {
+      if (isReset(thrown)) return undefined;
+      throw thrown;
+    }
+  }
+
+  /** An instance without a name has nothing else to go on from if its session is lost. */
+  #tellPosition(): void {
+    const subscription = this.#joined?.dispatcher.subscription;
+    if (!subscription?.instance || this.#joined!.dispatcher.roster.members.get(this.#joined!.member.id)?.durable)
+      return;
+    const floors = this.store.groups.cursorsFor(subscription).map(({ floor }) => floor);
+    const position = { floors, runId: this.store.runId, topicId: subscription.topicId };
+    this.#emit({ position }, TOKEN_BYTES + floors.length * FLOOR_BYTES);
+  }
+
+  #answer(requestId: number, request: () => Promise<void>): void {
+    const answered = async (): Promise<void> => {
+      await request();
+      this.#emit({ outcome: { requestId } });
+    };
+    this.transport.track(answered).catch((thrown: unknown) => this.#refuse(requestId, thrown));
+  }
+
+  #refuse(requestId: number, thrown: unknown): void {
+    const error = refusalFor(thrown, this.logger);
+    this.#emit({ outcome: { requestId, error } }, refusalBytes(error));
+  }
+
+  #emit(event: wire.SessionEventInput, sizeBytes = EVENT_BYTES): void {
+    event.sessionId = this.sessionId;
+    this.transport.emit(event, sizeBytes);
+  }
+
+  #finish(): void {
+    this.#isOver = true;
+    this.#joined = undefined;
+    this.onOver();
+  }
+}

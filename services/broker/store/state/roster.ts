@@ -1,0 +1,57 @@
+import type { Filter } from '../../../protocol/generated/wire';
+
+const MAX_FILTER_CHANGES = 16;
+
+/** A member with a session. After a restart the broker waits for it, since it may still have messages. */
+export interface StoredMember {
+  readonly id: string;
+  readonly sessionTimeoutMs: number;
+  /** Empty, except in a broadcast group. */
+  readonly instance: string;
+  /** For a broadcast instance: keep its cursors after it leaves. */
+  readonly durable: boolean;
+}
+
+/** A subscription's filters from one moment on. */
+export interface FilterChange {
+  readonly atMs: number;
+  readonly filters: readonly Filter[];
+  /** By queue id, at that moment: every offset below its floor was acknowledged, and none from its end on. */
+  readonly floors: readonly number[];
+  readonly ends: readonly number[];
+  /** Nothing came before it. */
+  readonly isFirst?: true | undefined;
+}
+
+/** Who reads a subscription, and with which filters. It lasts through resets. */
+export class Roster {
+  readonly members = new Map<string, StoredMember>();
+  /** The latest, the oldest first. Empty until a member has joined. */
+  filterChanges: readonly FilterChange[] = [];
+
+  changeFilters(change: FilterChange): void {
+    this.filterChanges = [...this.filterChanges, change].slice(-MAX_FILTER_CHANGES);
+  }
+
+  /** A reset has made every message from these offsets on unacknowledged. */
+  replayFrom(offsets: readonly number[]): void {
+    const lowered = (list: readonly number[]): number[] => list.map((each, at) => Math.min(each, offsets[at] ?? 0));
+    this.filterChanges = this.filterChanges.map((change) => ({
+      ...change,
+      floors: lowered(change.floors),
+      ends: lowered(change.ends),
+    }));
+  }
+
+  /** The sets of filters under which an acknowledged message may have been settled. Undefined if one is forgotten. */
+  filtersWhenSettled(queueId: number, offset: number): (readonly Filter[])[] | undefined {
+    const changes = this.filterChanges;
+    const [oldest] = changes;
+    if (oldest && !oldest.isFirst && offset < (oldest.ends[queueId] ?? 0)) return undefined;
+    const wasOpen = (change: FilterChange): boolean => change === oldest || offset >= (change.floors[queueId] ?? 0);
+    const mayHaveEnded = (next: FilterChange | undefined): boolean => !next || offset < (next.ends[queueId] ?? 0);
+    return changes
+      .filter((change, at) => wasOpen(change) && mayHaveEnded(changes[at + 1]))
+      .map(({ filters }) => filters);
+  }
+}

@@ -1,0 +1,548 @@
+import { errorFromWire, HoldMQError, quote } from '../../protocol/errors';
+import type * as wire from '../../protocol/generated/wire';
+import { TIMING } from '../../protocol/timing';
+import type { BufferedMessage } from './buffered-message';
+import type { ConsumerCounts } from './consumer-metrics';
+import type { ConsumerSettings } from './consumer-settings';
+import type { Delivery, Settler, Verdict } from './delivery';
+import { PendingAcks } from './pending-acks';
+import { PendingSettlements } from './pending-settlements';
+import type { BufferCounts } from './process-queue';
+import type { PullBudget } from './read-ahead';
+import { SessionBuffer, type MessageBuffer } from './session-buffer';
+
+/** Keeps a request far below the broker's limit, even if each settlement has the longest error. */
+const SETTLEMENTS_PER_REQUEST = 1024;
+
+/** Refusals that are part of a restart, or of a change of specs on its way. If they last, they show in `waiting`. */
+const PASSING_REFUSALS = new Set(['STOPPING', 'CURSOR_RESET', 'TOPIC_NOT_FOUND', 'GROUP_NOT_FOUND']);
+
+/**
+ * - `out`: the broker has no session for this member, as far as it knows.
+ * - `joining`: a join is on its way. Nothing else is sent until it is answered.
+ * - `joined`: messages flow.
+ * - `away`: the stream was lost. The member keeps its messages, starts none, and declares them when it joins again.
+ * - `leaving`: it has asked the broker to end the session.
+ */
+type Phase = 'out' | 'joining' | 'joined' | 'away' | 'leaving';
+
+/** What the consumer wants of a session. */
+export interface SessionPlan {
+  /** If false, it returns what has not started, finishes the rest, and leaves. */
+  readonly wanted: boolean;
+  /** Nothing is pulled or started. */
+  readonly paused: boolean;
+  readonly ownedQueues: readonly number[];
+  readonly pullBatchSize: number;
+}
+
+/** What a session asks of its surroundings. None of these may call back into it. */
+export interface SessionHost {
+  /** The fields of a join that do not depend on the session's state. */
+  describeJoin(): wire.JoinInput;
+  /** Whether the consumer's memory is used up, so that what arrives must go back. */
+  isFull(): boolean;
+  backoffMs(failures: number): number;
+  /** `drain` has something to say, or may have. */
+  onOutput(session: BrokerSession): void;
+  /** Call `onAlarm` no later than this monotonic time. */
+  ringBy(atMs: number): void;
+  onReady(session: BrokerSession, queue: MessageBuffer): void;
+  onIsolated(session: BrokerSession, entry: BufferedMessage): void;
+  /** Its phase, or whether it is caught up, has changed. */
+  onChange(session: BrokerSession): void;
+  onReceived(sizeBytes: number): void;
+  onRecalled(): void;
+  onPulled(durationMs: number): void;
+  /** Returns the error as it was told to the user, which may name another cause. */
+  warn(error: HoldMQError): HoldMQError;
+}
+
+/** The pull that is open. */
+interface OpenPull {
+  readonly requestId: number;
+  readonly sentAtMs: number;
+  readonly idle: boolean;
+  readonly isHeld: boolean;
+  readonly fullQueues: number;
+  /** The broker has been asked to end it. */
+  ending: boolean;
+}
+
+const timedOut = (): HoldMQError =>
+  new HoldMQError('HANDLER_TIMEOUT', 'The handler ran out of time.', 'Extend its time, or raise the timeout.');
+
+const settledElsewhere = (): HoldMQError =>
+  new HoldMQError('CONFLICT', 'The message was settled by another client or an operator.', 'Stop working on it.');
+
+const takenBack = (): HoldMQError =>
+  new HoldMQError('LEASE_LOST', 'The broker has taken the message back.', 'It is delivered again if it is still due.');
+
+/**
+ * One member's session with one broker for one topic, as a state machine without I/O. Events come in through its methods,
+ * with the time. What it has to say to the broker comes out of `drain`, once in each turn of the event loop.
+ */
+export class BrokerSession implements Settler {
+  readonly buffer: SessionBuffer;
+  /** The highest that has come with messages. Handlers get this, so it never falls for a key. */
+  epoch = 0;
+  /** Whether the broker's last word was that nothing more is waiting. */
+  caughtUp = false;
+  /** Why the last join was refused. */
+  refusal: HoldMQError | undefined;
+  /** Whether the broker has ever answered a join. */
+  answered = false;
+  /** For a broadcast instance: where it stood when the broker last said. */
+  position: wire.InstancePosition | undefined;
+  #phase: Phase = 'out';
+  #plan: SessionPlan = { wanted: false, paused: false, ownedQueues: [], pullBatchSize: 1 };
+  readonly #acks = new PendingAcks();
+  readonly #settlements = new PendingSettlements();
+  #pull: OpenPull | undefined;
+  /** A message that is to run alone, until the broker has heard that it starts. */
+  #starting: { readonly entry: BufferedMessage; readonly onHeard: () => void; requestId?: number } | undefined;
+  #resets: wire.QueueReset[] = [];
+  #ownedAreSent = false;
+  #surplusIsSent = false;
+  #resumes = false;
+  #joins = 0;
+  #lastRequestId = 0;
+  #failures = 0;
+  /** After a refusal, nothing is sent before this time. */
+  #quietUntilMs = 0;
+  #nextDeadlineMs = Infinity;
+
+  constructor(
+    readonly id: number,
+    readonly topic: string,
+    readonly broker: string,
+    readonly memberId: string,
+    private readonly settings: ConsumerSettings,
+    private readonly counts: ConsumerCounts,
+    totals: BufferCounts,
+    private readonly host: SessionHost,
+  ) {
+    this.buffer = new SessionBuffer(topic, broker, settings, totals);
+  }
+
+  get isJoined(): boolean {
+    return this.#phase === 'joined';
+  }
+
+  /** Whether its messages may be given to handlers. */
+  get isActive(): boolean {
+    return this.#phase === 'joined' && this.#plan.wanted && !this.#plan.paused;
+  }
+
+  /** `none`: it would pull if the consumer had room. `reading-ahead`: it would pull anew if the consumer fell idle. */
+  get pullState(): 'none' | 'reading-ahead' | 'settled' {
+    const pull = this.#pull;
+    if (!this.isActive || pull?.ending || (pull?.idle && pull.fullQueues === 0)) return 'settled';
+    return pull ? 'reading-ahead' : 'none';
+  }
+
+  get ownedQueues(): number {
+    return this.isJoined ? this.#plan.ownedQueues.length : 0;
+  }
+
+  /** How many of its queues it is not pulling, for lack of room. */
+  get pausedQueues(): number {
+    return this.pullState === 'none' ? Math.max(1, this.ownedQueues) : (this.#pull?.fullQueues ?? 0);
+  }
+
+  get unconfirmedAcks(): number {
+    return this.#acks.count;
+  }
+
+  /** It is not wanted, and has nothing left to finish or to tell. A session that is away is left to expire. */
+  get isDone(): boolean {
+    const isOver = this.#phase === 'out' || (this.#phase === 'away' && this.#isDrained());
+    return !this.#plan.wanted && isOver && this.#acks.count === 0;
+  }
+
+  setPlan(plan: SessionPlan): void {
+    const before = this.#plan;
+    this.#plan = plan;
+    const owned = new Set(plan.ownedQueues);
+    const lost = before.ownedQueues.filter((queueId) => !owned.has(queueId));
+    const ownsOthers = lost.length > 0 || owned.size !== before.ownedQueues.length;
+    if (!ownsOthers && plan.wanted === before.wanted && plan.paused === before.paused) return;
+    this.#ownedAreSent &&= !ownsOthers;
+    this.#returnUnstarted(
+      plan.wanted ? lost.flatMap((queueId) => this.buffer.queue(queueId) ?? []) : this.buffer.queues,
+    );
+    this.offerReady();
+    this.#changed();
+  }
+
+  /** Tells the host of all that is ready, after something that kept handlers from starting has passed. */
+  offerReady(): void {
+    if (this.isActive) for (const queue of this.buffer.queues) this.host.onReady(this, queue);
+  }
+
+  onEvent(event: wire.SessionEvent, nowMs: number): void {
+    if (event.leased) this.#onLeased(event.leased, nowMs);
+    else if (event.pullEnd) this.#onPullEnd(event.pullEnd, nowMs);
+    else if (event.outcome) this.#onOutcome(event.outcome, nowMs);
+    else if (event.joined) this.#onJoined();
+    else if (event.recall) this.#onRecall(nowMs);
+    else if (event.notice) this.#onNotice(event.notice);
+    else if (event.reset) this.#onReset(event.reset);
+    else if (event.position) this.position = event.position;
+    else if (event.ended) this.#onEnded(errorFromWire(event.ended), nowMs);
+    this.host.onOutput(this);
+  }
+
+  onStreamLost(): void {
+    this.#acks.onStreamLost();
+    this.#resets = [];
+    if (this.#phase === 'out') return;
+    this.#enter(this.#phase === 'leaving' || !this.#resumes ? 'out' : 'away');
+    this.#forgetLeaving();
+  }
+
+  /** The broker may have given its messages to others. They stay here in case it has not. */
+  onFenced(reason: HoldMQError): void {
+    for (const { delivery } of this.buffer.entries()) delivery?.abort(reason);
+  }
+
+  onAlarm(nowMs: number): void {
+    if (nowMs >= this.#nextDeadlineMs) this.#timeOutDeliveries(nowMs);
+    const pullEndsAtMs = (this.#pull?.sentAtMs ?? Infinity) + this.settings.consumerTimeoutMillisWhenSuspend;
+    if (nowMs >= pullEndsAtMs) this.#setPull(undefined);
+    else this.host.ringBy(pullEndsAtMs);
+    this.host.ringBy(this.#nextDeadlineMs);
+    this.host.onOutput(this);
+  }
+
+  /** The drain timeout has passed: stops the handlers that are still running, so that it can leave. */
+  abandon(reason: HoldMQError): void {
+    this.buffer.clear(reason);
+    this.#changed();
+  }
+
+  /** The consumer has closed. */
+  close(reason: HoldMQError): void {
+    this.#lose(reason);
+    this.#acks.fail(reason);
+  }
+
+  onDeadlineChanged({ deadlineMs }: Delivery): void {
+    if (deadlineMs >= this.#nextDeadlineMs) return;
+    this.#nextDeadlineMs = deadlineMs;
+    this.host.ringBy(deadlineMs);
+  }
+
+  ack({ entry }: Delivery): void {
+    const isHeld = entry.state !== 'gone';
+    this.#acks.add(entry.origin.cursorToken, entry.offset, isHeld);
+    this.counts.acks++;
+    if (isHeld) {
+      const queue = this.buffer.queueOf(entry);
+      const { later } = entry;
+      queue.remove(entry);
+      if (later) this.host.onReady(this, queue);
+    }
+    this.host.onOutput(this);
+  }
+
+  acksConfirmed(): Promise<void> {
+    return this.#acks.confirmed();
+  }
+
+  settle(deliveries: readonly Delivery[], verdict: Verdict): Promise<void> {
+    const entries = deliveries.map(({ entry }) => entry).filter(({ state }) => state === 'running');
+    if (verdict.kind === 'failed') this.counts.failures += entries.length;
+    if (entries.length > 0) return this.#release(entries, verdict);
+    const lost =
+      verdict.kind === 'failed' || verdict.kind === 'receipt' ? Promise.reject(takenBack()) : Promise.resolve();
+    lost.catch(() => undefined);
+    return lost;
+  }
+
+  /** `onHeard` is called once a crash would be blamed on this message, unless that is gone first. */
+  announceStart(entry: BufferedMessage, onHeard: () => void): void {
+    this.#starting = { entry, onHeard };
+    this.host.onOutput(this);
+  }
+
+  /** What to send now. Call it only while there is a stream. `sharers` is how many sessions draw on the budget. */
+  drain(nowMs: number, budget: PullBudget, sharers: number): wire.SessionRequestInput | undefined {
+    if (this.#phase === 'joining') return undefined;
+    if (nowMs < this.#quietUntilMs) {
+      this.host.ringBy(this.#quietUntilMs);
+      return undefined;
+    }
+    const request: wire.SessionRequestInput = {};
+    const acks = this.#acks.send(this.#nextRequestId);
+    if (acks.length > 0) request.acks = acks;
+    if (this.#phase === 'joined') this.#drainJoined(request, nowMs, budget, sharers);
+    else if (this.#phase === 'away' || (this.#phase === 'out' && this.#plan.wanted)) this.#drainJoin(request);
+    if (Object.keys(request).length === 0) return undefined;
+    request.sessionId = this.id;
+    return request;
+  }
+
+  #drainJoin(request: wire.SessionRequestInput): void {
+    const held = this.buffer.declaration();
+    request.join = { ...this.host.describeJoin(), sequence: ++this.#joins, resume: this.#resumes, held };
+    request.settlements = this.#settlements.send(SETTLEMENTS_PER_REQUEST, this.#nextRequestId);
+    // The join takes back all that is not declared, so a settlement that came after it could hit a new delivery.
+    this.#settlements.failUnsent(takenBack());
+    this.#enter('joining');
+  }
+
+  #drainJoined(request: wire.SessionRequestInput, nowMs: number, budget: PullBudget, sharers: number): void {
+    if (this.#settlements.hasUnsent) {
+      request.settlements = this.#settlements.send(SETTLEMENTS_PER_REQUEST, this.#nextRequestId);
+      if (this.#settlements.hasUnsent) this.host.onOutput(this);
+    }
+    if (this.#resets.length > 0) request.resets = this.#resets.splice(0);
+    if (this.#starting && this.#starting.requestId === undefined) {
+      const { origin, offset } = this.#starting.entry;
+      this.#starting.requestId = this.#nextRequestId();
+      request.startAlone = { requestId: this.#starting.requestId, queueId: origin.queueId, offset };
+    }
+    if (!this.#ownedAreSent) request.owned = { ids: [...this.#plan.ownedQueues] };
+    this.#ownedAreSent = true;
+    if (!this.#plan.wanted && this.#isDrained() && this.#acks.count === 0) {
+      request.leave = true;
+      this.#enter('leaving');
+      return;
+    }
+    this.#drainPull(request, nowMs, budget, sharers);
+    if (this.#surplusIsSent || !this.isActive || !this.#settlements.isEmpty) return;
+    const surplusAtMs = this.buffer.readySinceMs + TIMING.sharingMs;
+    if (nowMs >= surplusAtMs) request.surplus = this.#surplusIsSent = true;
+    else this.host.ringBy(surplusAtMs);
+  }
+
+  #drainPull(request: wire.SessionRequestInput, nowMs: number, budget: PullBudget, sharers: number): void {
+    const open = this.#pull;
+    const wantsMore = this.isActive && budget.messages > 0;
+    if (open) {
+      const isStale = !this.isActive || (wantsMore && this.#hasMoreRoomThan(open, budget));
+      if (!isStale || open.ending) return;
+      request.endPull = true;
+      this.#setPull({ ...open, ending: true });
+    } else if (wantsMore) {
+      const { idle, capacity, allCrowded } = budget;
+      const room = this.buffer.roomFor(budget, sharers, this.#plan.pullBatchSize);
+      const requestId = this.#nextRequestId();
+      const [holdMs, isHeld] = [this.settings.brokerSuspendMaxTimeMillis, this.caughtUp];
+      request.pull = { requestId, ...room, idle, capacity, allCrowded, holdMs, endWhenCaughtUp: !isHeld };
+      this.#setPull({ requestId, sentAtMs: nowMs, idle, isHeld, fullQueues: room.fullQueues.length, ending: false });
+      this.host.ringBy(nowMs + this.settings.consumerTimeoutMillisWhenSuspend);
+    }
+  }
+
+  #hasMoreRoomThan({ idle, fullQueues }: OpenPull, budget: PullBudget): boolean {
+    if (budget.idle && !idle) return true;
+    return fullQueues > 0 && this.buffer.roomFor(budget, 1, this.#plan.pullBatchSize).fullQueues.length < fullQueues;
+  }
+
+  #onJoined(): void {
+    this.refusal = undefined;
+    this.answered = true;
+    this.#resumes = true;
+    this.#failures = 0;
+    this.#ownedAreSent = false;
+    this.#enter('joined');
+    this.offerReady();
+  }
+
+  #onLeased(leased: wire.LeasedMessages, nowMs: number): void {
+    if (leased.missed > 0) this.host.warn(this.#missed(leased));
+    // A member that has asked to leave holds nothing, whatever crosses that request.
+    if (this.#phase !== 'joined' || leased.runs.length === 0) return;
+    // Any number of held pulls can be answered at once.
+    const isUnwanted = this.host.isFull() || !this.#plan.wanted;
+    this.epoch = Math.max(this.epoch, leased.epoch);
+    const entries = this.buffer.add(leased, nowMs);
+    this.counts.received += entries.length;
+    this.host.onReceived(entries.reduce((sum, { sizeBytes }) => sum + sizeBytes, 0));
+    if (isUnwanted) return this.#return(entries);
+    for (const entry of leased.histories.length > 0 ? entries : []) if (entry.alone) this.host.onIsolated(this, entry);
+    this.host.onReady(this, this.buffer.queueOf(entries[0]!));
+  }
+
+  #onPullEnd({ requestId, caughtUp }: wire.PullEnd, nowMs: number): void {
+    if (this.#pull?.requestId !== requestId) return;
+    if (!this.#pull.isHeld) this.host.onPulled(nowMs - this.#pull.sentAtMs);
+    this.caughtUp = caughtUp;
+    this.#failures = 0;
+    this.#setPull(undefined);
+  }
+
+  #onOutcome({ requestId, error: refusal }: wire.Outcome, nowMs: number): void {
+    const error = refusal ? errorFromWire(refusal) : undefined;
+    if (this.#acks.isAbout(requestId)) this.#acks.onOutcome(requestId, error);
+    else if (this.#pull?.requestId === requestId) this.#setPull(undefined);
+    else if (this.#starting?.requestId === requestId) this.#onStartHeard();
+    else this.#onSettled(requestId, error);
+    if (error && error.code !== 'CURSOR_RESET' && error.code !== 'LEASE_LOST') this.#backOff(error, nowMs);
+    if (!this.#plan.wanted) this.host.onChange(this);
+  }
+
+  #onStartHeard(): void {
+    const { onHeard } = this.#starting!;
+    this.#starting = undefined;
+    onHeard();
+  }
+
+  #onSettled(requestId: number, error: HoldMQError | undefined): void {
+    const settlement = this.#settlements.takeAnswered(requestId);
+    if (!settlement) return;
+    const entries = settlement.entries.filter(({ state }) => state === 'leaving');
+    if (!error) {
+      this.buffer.remove(entries);
+      return settlement.confirmed.resolve();
+    }
+    if (entries.length > 0 && error.retryable && settlement.verdict.kind !== 'receipt') {
+      return this.#settlements.sendAgain({ ...settlement, entries });
+    }
+    settlement.confirmed.reject(error);
+    // The broker still counts them as this member's, unless their queue was reset.
+    if (entries.length === 0 || error.code === 'CURSOR_RESET') this.buffer.remove(entries);
+    else void this.#settlements.add(entries, { kind: 'aborted' });
+  }
+
+  #onRecall(nowMs: number): void {
+    this.#surplusIsSent = false;
+    const hasWaited = ({ state, origin }: BufferedMessage): boolean =>
+      state === 'ready' && origin.arrivedAtMs + TIMING.sharingMs <= nowMs;
+    const waiting = this.buffer.entries().filter(hasWaited);
+    if (waiting.length === 0) return;
+    this.#return(waiting.slice(Math.floor(waiting.length / 2)));
+    this.host.onRecalled();
+  }
+
+  #onNotice({ queueId, offset, extendedMs }: wire.Notice): void {
+    const entry = this.buffer.queue(queueId)?.get(offset);
+    if (!entry || entry.state === 'leaving') return;
+    if (extendedMs !== undefined) entry.delivery?.extend(extendedMs);
+    else void this.#release([entry], { kind: 'aborted' }, settledElsewhere);
+  }
+
+  #onReset(reset: wire.QueueReset): void {
+    const problem = `The group's position in ${this.#describe(reset.queueId)} was reset.`;
+    const reason = new HoldMQError('CURSOR_RESET', problem, 'Messages that are still due will be delivered again.');
+    this.buffer.clear(reason, reset.queueId);
+    this.#settlements.failUnsent(reason, ({ entries }) => entries[0]!.origin.queueId === reset.queueId);
+    this.#resets.push(reset);
+    this.caughtUp = false;
+    this.#changed();
+  }
+
+  #onEnded(reason: HoldMQError, nowMs: number): void {
+    const phase = this.#phase;
+    if (phase === 'out') return;
+    this.answered = true;
+    if (phase === 'joining' && this.#resumes && reason.code === 'STOPPING') {
+      // A broker that is stopping keeps its sessions.
+      this.#enter('away');
+      this.#forgetLeaving();
+      this.#backOff(reason, nowMs);
+      return;
+    }
+    const wasRefused = phase === 'joining' && !this.#resumes;
+    if (phase === 'leaving') return this.#lose(reason);
+    if (wasRefused) this.refusal = reason;
+    else this.counts.lostLeases++;
+    this.#lose(this.#backOff(reason, nowMs));
+  }
+
+  #lose(reason: HoldMQError): void {
+    this.#enter('out');
+    this.epoch = 0;
+    this.#resets = [];
+    this.#acks.onSessionLost();
+    for (const { confirmed } of this.#settlements.takeAll()) confirmed.reject(reason);
+    this.buffer.clear(reason);
+  }
+
+  #enter(phase: Phase): void {
+    this.#phase = phase;
+    this.#resumes &&= phase !== 'out';
+    this.#pull = undefined;
+    this.#surplusIsSent = false;
+    this.caughtUp = false;
+    if (this.#starting) this.#starting.requestId = undefined;
+    this.#changed();
+  }
+
+  /** Without a stream, messages leave by not being declared. Only what the broker must record is sent with the join. */
+  #forgetLeaving(): void {
+    for (const settlement of this.#settlements.takeAll()) {
+      const { entries, verdict, confirmed } = settlement;
+      this.buffer.remove(entries);
+      if (verdict.kind === 'unstarted' || verdict.kind === 'aborted') confirmed.resolve();
+      else this.#settlements.sendAgain(settlement);
+    }
+  }
+
+  /** The messages are of one queue. */
+  #release(entries: readonly BufferedMessage[], verdict: Verdict, reason = takenBack): Promise<void> {
+    this.buffer.leave(entries, reason);
+    const confirmed = this.#settlements.add(entries, verdict);
+    if (this.#phase === 'away') this.#forgetLeaving();
+    if (this.#plan.wanted) this.host.onOutput(this);
+    else this.#changed();
+    return confirmed;
+  }
+
+  #return(entries: readonly BufferedMessage[]): void {
+    for (const entry of entries) {
+      if (entry.state === 'gone') continue;
+      this.buffer.dropBodies([entry]);
+      if (entry.state !== 'leaving') void this.#release([entry], { kind: 'unstarted' });
+    }
+  }
+
+  #returnUnstarted(queues: Iterable<MessageBuffer>): void {
+    for (const queue of queues) this.#return(this.buffer.unstartedHeads(queue));
+  }
+
+  #timeOutDeliveries(nowMs: number): void {
+    this.#nextDeadlineMs = Infinity;
+    for (const entry of this.buffer.entries()) {
+      const { delivery } = entry;
+      if (!delivery) continue;
+      if (delivery.deadlineMs > nowMs) this.#nextDeadlineMs = Math.min(this.#nextDeadlineMs, delivery.deadlineMs);
+      else {
+        this.counts.timeouts += delivery.batch?.length ?? 1;
+        delivery.timeOut(timedOut());
+      }
+    }
+  }
+
+  #isDrained(): boolean {
+    return this.buffer.counts.running === 0 && this.#settlements.isEmpty;
+  }
+
+  #setPull(pull: OpenPull | undefined): void {
+    this.#pull = pull;
+    this.host.onChange(this);
+  }
+
+  #backOff(error: HoldMQError, nowMs: number): HoldMQError {
+    this.#quietUntilMs = nowMs + this.host.backoffMs(++this.#failures);
+    return PASSING_REFUSALS.has(error.code) ? error : this.host.warn(error);
+  }
+
+  #changed(): void {
+    this.host.onChange(this);
+    this.host.onOutput(this);
+  }
+
+  readonly #nextRequestId = (): number => (this.#lastRequestId = (this.#lastRequestId % 0x3fffffff) + 1);
+
+  #missed({ missed, queueId }: wire.LeasedMessages): HoldMQError {
+    const problem = `Retention deleted ${missed} messages of ${this.#describe(queueId)} before this consumer read them.`;
+    return new HoldMQError('MESSAGES_MISSED', problem, "Raise the topic's retention, or read sooner.");
+  }
+
+  #describe(queueId: number): string {
+    return `queue ${queueId} of ${quote(this.topic)} on broker ${quote(this.broker)}`;
+  }
+}

@@ -1,0 +1,120 @@
+import type { BrokerSession } from './broker-session';
+import type { BufferedMessage } from './buffered-message';
+import { DEFAULT_HANDLER_TIMEOUT_MS } from './consumer-settings';
+import { Delivery, type DeliveryOwner, type Demand } from './delivery';
+import { Fifo } from './fifo';
+import type { MessageBuffer } from './session-buffer';
+
+interface ReadyQueue {
+  readonly session: BrokerSession;
+  readonly queue: MessageBuffer;
+}
+
+/** A message that was in two crashes, and so is to be handled with nothing beside it. */
+export interface IsolatedMessage {
+  readonly session: BrokerSession;
+  readonly entry: BufferedMessage;
+}
+
+/** The messages of one consumer that could start now. Their queues take turns. */
+export class ReadyMessages {
+  readonly #turns = new Fifo<ReadyQueue>();
+  readonly #listed = new Set<MessageBuffer>();
+  #isolated: IsolatedMessage[] = [];
+  /** Each session announces one start at a time. */
+  readonly #claimed = new Map<BrokerSession, IsolatedMessage>();
+
+  /** `mayStart` says whether a session's broker surely still counts its messages as this member's. */
+  constructor(readonly mayStart: (session: BrokerSession, nowMs: number) => boolean) {}
+
+  get mayHaveAny(): boolean {
+    return this.#listed.size > 0 || this.#isolated.length > 0;
+  }
+
+  /** Returns whether the queue has anything that was not known to be ready. */
+  add(session: BrokerSession, queue: MessageBuffer): boolean {
+    if (this.#listed.has(queue) || !queue.next()) return false;
+    this.#listed.add(queue);
+    this.#turns.push({ session, queue });
+    return true;
+  }
+
+  addIsolated(message: IsolatedMessage): void {
+    this.#isolated.push(message);
+  }
+
+  /** The caller is to handle it, and then to call `unclaim`. */
+  claimIsolated(nowMs: number): IsolatedMessage | undefined {
+    if (this.#isolated.length === 0) return undefined;
+    this.#isolated = this.#isolated.filter(({ entry }) => entry.state === 'isolated');
+    const message = this.#isolated.find(({ session }) => !this.#claimed.has(session) && this.mayStart(session, nowMs));
+    if (message) this.#claimed.set(message.session, message);
+    return message;
+  }
+
+  unclaim({ session }: IsolatedMessage): void {
+    this.#claimed.delete(session);
+  }
+
+  take(demand: Demand, owner: DeliveryOwner, nowMs: number): Delivery[] {
+    const take = new Take(demand, owner, nowMs);
+    for (let turn; !take.isFull && (turn = this.#turns.shift());) {
+      const { session, queue } = turn;
+      const mayStart = this.mayStart(session, nowMs);
+      if (mayStart) take.from(session, queue);
+      if (mayStart && queue.next()) this.#turns.push(turn);
+      else this.#listed.delete(queue);
+      if (demand.batch && take.deliveries.length > 0) break;
+    }
+    return take.deliveries;
+  }
+
+  takeIsolated({ session, entry }: IsolatedMessage, demand: Demand, owner: DeliveryOwner, nowMs: number): Delivery[] {
+    const take = new Take(demand, owner, nowMs);
+    take.start(session, session.buffer.queueOf(entry), entry);
+    return take.deliveries;
+  }
+}
+
+/** What one call of `take` has gathered, as it goes from queue to queue. */
+class Take {
+  readonly deliveries: Delivery[] = [];
+  readonly #deadlineMs: number;
+  #bytesLeft: number;
+
+  constructor(
+    private readonly demand: Demand,
+    private readonly owner: DeliveryOwner,
+    nowMs: number,
+  ) {
+    this.#deadlineMs = nowMs + (demand.timeoutMs ?? DEFAULT_HANDLER_TIMEOUT_MS);
+    this.#bytesLeft = demand.maxBytes ?? Infinity;
+  }
+
+  get isFull(): boolean {
+    return this.deliveries.length >= this.demand.maxMessages || this.#bytesLeft <= 0;
+  }
+
+  from(session: BrokerSession, queue: MessageBuffer): void {
+    const { batch } = this.demand;
+    let entry = queue.next();
+    const batchLimit = entry?.batchLimit ?? 0;
+    while (entry && !this.isFull) {
+      // The halves of a batch that failed are mixed with nothing else.
+      if (batch && (entry.batchLimit !== batchLimit || (batchLimit > 0 && this.deliveries.length >= batchLimit))) break;
+      this.#bytesLeft -= entry.sizeBytes;
+      if (this.#bytesLeft < 0 && this.deliveries.length > 0) break;
+      this.start(session, queue, entry);
+      const follower: BufferedMessage | undefined = batch ? queue.follower(entry) : undefined;
+      entry = follower?.batchLimit === batchLimit ? follower : queue.next();
+    }
+  }
+
+  start(session: BrokerSession, queue: MessageBuffer, entry: BufferedMessage): void {
+    const batch = this.demand.batch ? this.deliveries : undefined;
+    queue.start(entry);
+    entry.delivery = new Delivery(session, this.owner, entry, session.epoch, batch, this.#deadlineMs);
+    this.deliveries.push(entry.delivery);
+    session.onDeadlineChanged(entry.delivery);
+  }
+}
