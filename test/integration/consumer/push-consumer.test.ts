@@ -111,15 +111,15 @@ describe('delivery', () => {
     expect(sorted(seen.map(({ orderKey }) => orderKey))).toEqual(numbered(300));
   });
 
-  test("a batch has one queue's messages in their order, and fails as a whole", async () => {
+  test("a batch has one queue's messages in their order, and after a failure comes back in halves", async () => {
     const { topic, group } = await clients.topic(1);
     await clients.send(topic, numbered(5), oneKey);
     const batches: string[][] = [];
     const consumer = clients.consumer({ group, consumeMessageBatchMaxSize: 3, retryDelaysMs: [1] }).subscribe(topic);
     await consumer.startBatch((messages) => (batches.push(attempts(messages)) === 1 ? fail() : undefined));
     await clients.drained(group);
-    expect(batches[0]).toEqual(['0#1', '1#1', '2#1']);
-    expect(batches.slice(1).flat()).toEqual(['0#2', '1#2', '2#2', '3#1', '4#1']);
+    expect(batches.slice(0, 3)).toEqual([['0#1', '1#1', '2#1'], ['0#1', '1#1'], ['2#1']]);
+    expect(batches.slice(3).flat()).toEqual(['3#1', '4#1']);
   });
 
   test('hooks see every attempt and its outcome', async () => {
@@ -251,7 +251,7 @@ describe('order', () => {
       expect(log).toEqual(numbered(log.length / 2).flatMap((n) => [`start ${n}`, `end ${n}`]));
   });
 
-  test('the next owner inherits the attempts and the due time of a retry in place, under a higher epoch', async () => {
+  test('the next member inherits the attempts and the due time of a retry in place', async () => {
     const { topic, group } = await clients.topic(1);
     await clients.send(topic, ['a', 'b'], oneKey);
     const runs: { epoch: number; atMs: number }[] = [];
@@ -266,7 +266,7 @@ describe('order', () => {
     const second = await clients.consume({ topic, group, handler });
     await clients.drained(group);
     expect(attempts(second.seen)).toEqual(['a#2', 'b#1']);
-    expect(runs[1].epoch).toBeGreaterThan(runs[0].epoch);
+    expect(runs[1].epoch).toBeGreaterThanOrEqual(runs[0].epoch);
     expect(runs[1].atMs - runs[0].atMs).toBeGreaterThanOrEqual(995);
   });
 });
@@ -309,20 +309,32 @@ describe('groups', () => {
     expect(byKey(handled)).toEqual(byKey(numbered(sent)));
   });
 
-  test('a member with another filter waits, says why, and takes over when the old one has left', async () => {
+  test('members with different filters each get what their own matches, and a key keeps its order across them', async () => {
+    const { topic, group } = await clients.topic();
+    const handled: string[] = [];
+    const handler = async ({ body }) => void handled.push(await nextTurn(`${body}`));
+    const old = await clients.consume({ topic, group, filter: 'x', handler });
+    const next = await clients.consume({ topic, group, filter: { sql: "TAGS = 'y'" }, handler });
+    const tagOf = (body: string) => 'xyz'[Number(body) % 3];
+    await clients.send(topic, numbered(300), (body) => ({ tag: tagOf(body), orderKey: `key-${Number(body) % 5}` }));
+    await eventually(() => expect(handled).toHaveLength(200));
+
+    const tagged = (tag: string) => numbered(300).filter((body) => tagOf(body) === tag);
+    expect([sorted(bodies(old.seen)), sorted(bodies(next.seen))]).toEqual([tagged('x'), tagged('y')]);
+    const byKey = (list: string[]) => list.toSorted((a, b) => (Number(a) % 5) - (Number(b) % 5));
+    expect(byKey(handled)).toEqual(byKey(sorted(handled)));
+  });
+
+  test('what a wider filter wants is kept while its only member is away', async () => {
     const { topic, group } = await clients.topic();
     const old = await clients.consume({ topic, group, filter: 'x' });
-    const next = await clients.consume({ topic, group, filter: 'y' });
-    await eventually(() => expect(next.consumer.waiting?.message).toMatch(/tags "x".*tags "y"/));
-    await clients.send(topic, numbered(200), (body) => ({ tag: Number(body) < 100 ? 'x' : 'y' }));
-    await clients.drained(group);
-    expect([sorted(bodies(old.seen)), next.seen]).toEqual([numbered(100), []]);
+    await (await clients.consume({ topic, group, filter: 'x || y' })).consumer.close();
+    await clients.send(topic, numbered(40), (body) => ({ tag: Number(body) < 20 ? 'y' : 'x' }));
+    await old.sees(20);
 
-    await old.consumer.close();
-    await clients.sharedBy(group, 1);
-    await clients.send(topic, ['x', 'y'], (tag) => ({ tag }));
-    await next.sees(1);
-    expect([bodies(next.seen), next.consumer.waiting]).toEqual([['y'], undefined]);
+    const back = await clients.consume({ topic, group, filter: 'x || y' });
+    await clients.drained(group);
+    expect([sorted(bodies(back.seen)), sorted(bodies(old.seen))]).toEqual([numbered(20), numbered(20, 20)]);
   });
 
   test('members that read different topics each get all of their own', async () => {

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { LIMITS } from '../../../services/protocol/limits';
 import { checkMessage } from '../../../services/protocol/message';
-import { decodeMessage, encodeMessage } from '../../../services/protocol/message-codec';
+import { decodeMessage, encodeMessage, hasOrderKey } from '../../../services/protocol/message-codec';
 import { PUBLIC_CONTRACT } from '../../support/public-contract';
 
 const library = PUBLIC_CONTRACT['holdmq.v1.Message'];
@@ -101,4 +101,20 @@ describe('the rules for a message', () => {
   test('a transactional message cannot have an order key', () => {
     expect(() => check({ orderKey: 'k' }, true)).toThrow(/transactional message cannot/);
   });
+});
+
+test('whether a message has an order key is told without decoding it, whatever else it holds', () => {
+  const text = fc.string({ unit: 'binary', maxLength: 200, size: 'max' });
+  const fields = fc.record({ orderKey: fc.oneof(text, fc.constant('')), tag: text, keys: fc.array(text) });
+  /** Field 11 as a fixed 32-bit number, as a later version might add. */
+  const unknownField = Buffer.from([(11 << 3) | 5, 1, 2, 3, 4]);
+  const blank = { messageId: 'm', body: Buffer.from('b'), properties: {}, traceparent: '', tracestate: '' };
+  const property = fc.property(fields, (given) => {
+    const message = encodeMessage({ ...blank, bornAtMs: 1, deliverAtMs: 0, ...given });
+    const stored = Buffer.concat([Buffer.from('before'), unknownField, message, Buffer.from('after')]);
+    expect(hasOrderKey(stored, 'before'.length, stored.length - 'after'.length)).toBe(given.orderKey !== '');
+  });
+  fc.assert(property, { seed: 5 });
+  const answersForAnyBytes = (bytes: Uint8Array) => typeof hasOrderKey(Buffer.from(bytes), 0, bytes.length) === 'boolean';
+  fc.assert(fc.property(fc.uint8Array(), answersForAnyBytes), { seed: 5 });
 });
