@@ -1,3 +1,4 @@
+import assert from 'node:assert/strict';
 import {
   Admin,
   Producer,
@@ -59,18 +60,19 @@ export class Clients {
       seen.push(message);
       return handler?.(message, context);
     });
-    const sees = (count: number) => eventually(() => expect(seen.length).toBeGreaterThanOrEqual(count));
+    const sees = (count: number) =>
+      eventually(() => assert(seen.length >= count, `${seen.length} of ${count} messages have come`));
     return { consumer, seen, sees };
   }
 
   /** Waits until the brokers have an ack for every message of the group. */
-  drained = (group: string) => eventually(async () => expect((await this.admin.groups.progress(group)).lag).toBe(0));
+  drained = (group: string) => eventually(async () => assert.equal((await this.admin.groups.progress(group)).lag, 0));
 
   /** Waits until all of the group's queues are leased, and to that many members. */
   sharedBy = (group: string, members: number) =>
     eventually(async () => {
       const owners = (await this.admin.groups.progress(group)).queues.filter((q) => q.queueId >= 0).map((q) => q.owner);
-      expect(owners.every(Boolean) && new Set(owners).size).toBe(members);
+      assert.equal(owners.every(Boolean) && new Set(owners).size, members);
     });
 
   async close() {

@@ -30,11 +30,14 @@ test.concurrent('a handler may block the event loop for as long as sessionTimeou
   expect([...finished, ...seenByOther]).toEqual(['slow', 'next']);
 });
 
-test.concurrent('a member that blocks for longer loses its messages, and is told that its event loop was the cause', async () => {
-  const { worker, seenByOther } = await block(TIMING.silenceMs);
-  const warnings = () => worker.lines.filter((line) => line.startsWith('warning: '));
-  await eventually(() => expect(warnings()).not.toEqual([]));
-  await worker.stop();
-  expect(seenByOther).toEqual(['slow', 'next']);
-  expect(warnings()).toEqual([expect.stringMatching(/event loop was blocked.*raise sessionTimeoutMs/)]);
-});
+test.concurrent(
+  'a member that blocks for longer loses its messages, and is told that its event loop was the cause',
+  async () => {
+    const { worker, seenByOther } = await block(TIMING.silenceMs);
+    const warnings = () => worker.lines.filter((line) => line.startsWith('warning: '));
+    await eventually(() => expect(warnings()).not.toEqual([]));
+    await worker.stop();
+    expect(seenByOther).toEqual(['slow', 'next']);
+    expect(warnings()).toEqual([expect.stringMatching(/event loop was blocked.*raise sessionTimeoutMs/)]);
+  },
+);

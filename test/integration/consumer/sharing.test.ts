@@ -158,7 +158,11 @@ describe('a bad message harms no other', () => {
     await dead.sees(1);
     await clients.drained(group);
     expect([bodies(dead.seen), dead.seen[0].failure?.attempts]).toEqual([['13'], 2]);
-    expect(stored.sort()).toEqual(numbered(64).flatMap((body) => (body === '13' ? [] : `${body}#1`)).sort());
+    expect(stored.sort()).toEqual(
+      numbered(64)
+        .flatMap((body) => (body === '13' ? [] : `${body}#1`))
+        .sort(),
+    );
   });
 
   test('one that kills its worker becomes a dead letter that says so, and no other spends an attempt', async () => {

@@ -115,6 +115,7 @@ test('whether a message has an order key is told without decoding it, whatever e
     expect(hasOrderKey(stored, 'before'.length, stored.length - 'after'.length)).toBe(given.orderKey !== '');
   });
   fc.assert(property, { seed: 5 });
-  const answersForAnyBytes = (bytes: Uint8Array) => typeof hasOrderKey(Buffer.from(bytes), 0, bytes.length) === 'boolean';
+  const answersForAnyBytes = (bytes: Uint8Array) =>
+    typeof hasOrderKey(Buffer.from(bytes), 0, bytes.length) === 'boolean';
   fc.assert(fc.property(fc.uint8Array(), answersForAnyBytes), { seed: 5 });
 });

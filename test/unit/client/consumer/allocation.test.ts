@@ -54,7 +54,7 @@ test('the allocation is the same in every version, since versions share a group 
   expect(queues.map((queue) => owners.get(queue)).join('')).toBe('cbeddedcaacb');
 });
 
-test("a broker's retry queue goes with its queue 0", () => {
+test('members that each work out their own share own every queue once', () => {
   const route = { topic: { name: 'orders', queues: 4 }, brokers: [{ name: 'a' }, { name: 'b' }] };
   const members = membersOf(3, 1);
   const shares = members.map((id) =>
@@ -64,9 +64,6 @@ test("a broker's retry queue goes with its queue 0", () => {
       members.filter((other) => other !== id),
     ),
   );
-  expect(shares.flat()).toHaveLength(10);
-  for (const share of shares) {
-    const brokersWith = (id: number) => share.filter(({ queueId }) => queueId === id).map(({ broker }) => broker);
-    expect(brokersWith(-1)).toEqual(brokersWith(0));
-  }
+  const owned = shares.flat().map(({ broker, queueId }) => `${broker}${queueId}`);
+  expect(owned.sort()).toEqual(['a0', 'a1', 'a2', 'a3', 'b0', 'b1', 'b2', 'b3']);
 });

@@ -17,7 +17,8 @@ test('whatever happens, exactly the messages that wait for nothing can start, an
     /** The messages that the member has, in the order of their arrival. */
     const model = new Map<Slot, 'waiting' | 'running' | 'leaving'>();
     const inState = (state: string) => [...model].filter(([, has]) => has === state).map(([slot]) => slot);
-    const lineOf = (slot: Slot) => [...model.keys()].filter((each) => each === slot || (slot.key && each.key === slot.key));
+    const lineOf = (slot: Slot) =>
+      [...model.keys()].filter((each) => each === slot || (slot.key && each.key === slot.key));
     const fromOn = (slot: Slot) => lineOf(slot).filter(({ offset }) => offset >= slot.offset);
     const startable = () => inState('waiting').filter((slot) => lineOf(slot)[0] === slot);
     let offset = 0;
@@ -46,9 +47,16 @@ test('whatever happens, exactly the messages that wait for nothing can start, an
       const ready = startable().length;
       const expected = [model.size, sizeBytes, inState('running').length, ready, inState('waiting').length - ready];
       for (const counts of [queue.counts, totals]) {
-        if ([counts.count, counts.sizeBytes, counts.running, counts.ready, counts.blocked].join() !== expected.join()) return false;
+        if ([counts.count, counts.sizeBytes, counts.running, counts.ready, counts.blocked].join() !== expected.join())
+          return false;
       }
-      if (queue.values().map((each) => each.offset).join() !== [...model.keys()].map((each) => each.offset).join()) return false;
+      if (
+        queue
+          .values()
+          .map((each) => each.offset)
+          .join() !== [...model.keys()].map((each) => each.offset).join()
+      )
+        return false;
     }
     return queue.clear().length === model.size && Object.values(totals).every((count) => count === 0);
   });

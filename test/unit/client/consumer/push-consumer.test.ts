@@ -1,5 +1,5 @@
 import { PushConsumer, RetryLater } from '../../../../services';
-import { setbackOf } from '../../../../services/client/consumer/verdicts';
+import { nackOptionsOf } from '../../../../services/client/consumer/verdicts';
 
 // Nothing here connects.
 const make = (options = {}) => new PushConsumer({ namesrv: '127.0.0.1:1', group: 'billing', ...options });
@@ -35,9 +35,9 @@ test('starting needs a topic and a handler, and an open consumer', async () => {
 });
 
 test('whatever a handler throws becomes a failure with a text', () => {
-  expect(setbackOf(new Error('Outer', { cause: new Error('inner') })).error).toBe('Outer: inner');
-  expect(setbackOf(undefined).error).toBe('undefined');
-  expect(setbackOf(Object.create(null)).error).toBe('The handler threw an object.');
-  expect(setbackOf(new RetryLater(0.5))).toMatchObject({ delayMs: 1, deadLetter: false });
+  expect(nackOptionsOf(new Error('Outer', { cause: new Error('inner') })).error).toBe('Outer: inner');
+  expect(nackOptionsOf(undefined).error).toBe('undefined');
+  expect(nackOptionsOf(Object.create(null)).error).toBe('The handler threw an object.');
+  expect(nackOptionsOf(new RetryLater(0.5))).toMatchObject({ delayMs: 1, deadLetter: false });
   expect(() => new RetryLater(NaN)).toThrow(withCode('INVALID_ARGUMENT'));
 });
