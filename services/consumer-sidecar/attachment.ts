@@ -1,14 +1,23 @@
-import type { Demand } from '../client/consumer/delivery';
+import type { Delivery, Demand } from '../client/consumer/delivery';
+import type { Worker } from '../client/consumer/workers';
 import type { HookChain } from '../client/hooks/hooks';
 import { HoldMQError } from '../protocol/errors';
-import type { Feed, FeedUser } from './feed';
+import type { Feed, FeedUser, FeedUserState } from './feed';
 import type { Feeds } from './feeds';
-import { Handout, type HandoutOwner } from './handout';
+import { HeldDelivery, type HeldDeliveryOwner } from './held-delivery';
+
+/** Keeps the room of all attachments together within the 32 bits that a pull has for it. */
+const MAX_ROOM = 65_536;
+
+/** How an application went: it said goodbye or was told to go, or it vanished, perhaps because of a message. */
+export type Departure = 'aborted' | 'crashed';
 
 export interface AttachmentListener {
-  /** A handout was settled, aborted or given back. */
-  onRoom(): void;
-  /** Without it, the application cannot be told to stop, so it keeps a handout for as long as the engine times it. */
+  /** `take` may have something. Take once, and keep `setRoom` up to date. */
+  onReady(): void;
+  /** A held delivery was settled, aborted or given back. */
+  onSettled(): void;
+  /** Without it, the application cannot be told to stop, so it keeps a delivery for as long as the engine times it. */
   onAbort?(handle: string, reason: HoldMQError): void;
   onWaiting?(reason: HoldMQError | undefined): void;
   /** The sidecar takes no more messages. Those that are out can still be settled. */
@@ -20,17 +29,18 @@ export interface AttachmentHost {
   readonly feeds: Feeds;
   readonly hooks: HookChain | undefined;
   readonly attachments: Set<Attachment>;
-  /** The unsettled handouts, by receipt handle. */
-  readonly handouts: Map<string, Handout>;
+  /** The unsettled deliveries that its members hold, by receipt handle. */
+  readonly held: Map<string, HeldDelivery>;
 }
 
-/** One application's use of a feed, and the deliveries that it has not yet settled. */
-export class Attachment implements FeedUser, HandoutOwner {
+/** One application's use of a feed: a worker of the feed's engine, and the deliveries that are held for it. */
+export class Attachment implements FeedUser, HeldDeliveryOwner {
   readonly group: string;
   readonly topic: string;
   readonly hooks: HookChain | undefined;
-  taking = false;
-  readonly #unsettled = new Set<Handout>();
+  state: FeedUserState = 'idle';
+  readonly #worker: Worker;
+  readonly #unsettled = new Set<HeldDelivery>();
 
   constructor(
     readonly feed: Feed,
@@ -40,6 +50,7 @@ export class Attachment implements FeedUser, HandoutOwner {
     this.group = feed.engine.settings.group;
     this.topic = feed.topic;
     this.hooks = host.hooks;
+    this.#worker = feed.engine.addWorker(() => listener.onReady());
     feed.users.add(this);
     host.attachments.add(this);
   }
@@ -48,26 +59,34 @@ export class Attachment implements FeedUser, HandoutOwner {
     return this.#unsettled.size;
   }
 
-  setTaking(taking: boolean): void {
-    this.taking = taking;
-    this.feed.updateTaking();
+  setState(state: FeedUserState): void {
+    this.state = state;
+    this.feed.onUsersChanged();
   }
 
-  /** Only for messages that go to the application at once: their time starts now. */
-  take(demand: Demand): Handout[] {
-    return this.feed.engine.take(demand).map((delivery) => {
-      const handout = new Handout(delivery, this);
-      this.#unsettled.add(handout);
-      this.host.handouts.set(handout.handle, handout);
-      return handout;
-    });
+  /** How many more messages the application could be sent now. */
+  setRoom(room: number): void {
+    if (this.host.attachments.has(this)) this.#worker.setRoom(Math.min(Math.max(0, room), MAX_ROOM));
   }
 
-  /** The application is gone. What it has not settled is delivered again at once, and costs no attempt. */
-  close(): void {
+  /** Each delivery's time starts now. The caller must `hold` it or hand it to a receipt, in this turn of the event loop. */
+  take(demand: Demand): Delivery[] {
+    return this.#worker.take(demand);
+  }
+
+  hold(delivery: Delivery): HeldDelivery {
+    const held = new HeldDelivery(delivery, this);
+    this.#unsettled.add(held);
+    this.host.held.set(held.handle, held);
+    return held;
+  }
+
+  /** The application is gone. What is held for it is delivered again at once, and costs no attempt. */
+  close(departure: Departure): void {
     if (!this.host.attachments.delete(this)) return;
-    const reason = new HoldMQError('CLOSED', 'The application left without settling the message.', '');
-    for (const handout of this.#unsettled) handout.giveBack(reason);
+    const error = new HoldMQError('CLOSED', 'The application left without settling the message.', '');
+    for (const held of this.#unsettled) held.giveBack(departure, error);
+    this.#worker.close();
     this.host.feeds.leave(this.feed, this);
   }
 
@@ -75,18 +94,17 @@ export class Attachment implements FeedUser, HandoutOwner {
     this.listener.onWaiting?.(reason);
   }
 
-  onAbort(handout: Handout, reason: HoldMQError): void {
-    const { open, orphaned } = handout.delivery;
+  onAbort(held: HeldDelivery, reason: HoldMQError): void {
+    const { open, orphaned } = held.delivery;
     if (open && !orphaned && !this.listener.onAbort) return;
-    this.listener.onAbort?.(handout.handle, reason);
+    this.listener.onAbort?.(held.handle, reason);
     // If the application settles it after all, its handle takes that to the broker.
-    handout.giveBack(reason);
+    held.giveBack('aborted', reason);
   }
 
-  onDone(handout: Handout): void {
-    const { handouts, attachments } = this.host;
-    this.#unsettled.delete(handout);
-    if (handouts.get(handout.handle) === handout) handouts.delete(handout.handle);
-    if (attachments.has(this)) this.listener.onRoom();
+  onDone(held: HeldDelivery): void {
+    this.#unsettled.delete(held);
+    if (this.host.held.get(held.handle) === held) this.host.held.delete(held.handle);
+    if (this.host.attachments.has(this)) this.listener.onSettled();
   }
 }

@@ -62,7 +62,7 @@ export class Feeds {
   leave(feed: Feed, user: FeedUser): void {
     feed.users.delete(user);
     if (feed.users.size === 0) this.#close(feed);
-    else feed.updateTaking();
+    else feed.onUsersChanged();
   }
 
   /** Resolves once every feed has had its deliveries settled, or run out of patience, and has left its group. */
@@ -79,7 +79,7 @@ export class Feeds {
     this.#byKey.delete(key);
     this.#shareMemory();
     const { logger } = this.cluster.environment;
-    const closing = feed.engine
+    const closing = feed
       .close()
       .catch((err: unknown) => logger.warn({ err, group: feed.engine.settings.group }, 'Some acks were lost'))
       .finally(() => this.#closing.delete(closing));

@@ -8,7 +8,7 @@ import { serve, type ServedService } from '../runtime/rpc/server';
 import type { Published } from './publisher';
 import type { SidecarCore } from './sidecar-core';
 import { SubscribeStream } from './subscribe-stream';
-import { deliveryToWire, errorToWire, setbackFromWire } from './wire-shapes';
+import { deliveryToWire, errorToWire, nackFromWire } from './wire-shapes';
 
 const DEFAULT_WAIT_MS = 15_000;
 const DEFAULT_TIMEOUT_MS = 30_000;
@@ -34,14 +34,18 @@ async function receive(
 ): Promise<wire.ReceiveResponseInput> {
   const poller = core.sharedPoller(call.caller, request.interest ?? {});
   const leftMs = call.timeLeftMs();
-  const handouts = await poller.receive({
+  const cancellation = new AbortController();
+  call.onCancel(() => cancellation.abort());
+  const marginMs = Math.min(DEADLINE_MARGIN_MS, leftMs / 10);
+  const deliveries = await core.receive(poller, {
     maxMessages: request.maxMessages || 1,
     timeoutMs: request.timeoutMs || DEFAULT_TIMEOUT_MS,
     waitMs: Math.min(request.waitMs ?? DEFAULT_WAIT_MS, LIMITS.holdMs),
-    timeLeftMs: leftMs - Math.min(DEADLINE_MARGIN_MS, leftMs / 10),
-    onCancel: (listener) => call.onCancel(listener),
+    timeLeftMs: leftMs - marginMs,
+    answerWithinMs: leftMs - marginMs / 2,
+    signal: cancellation.signal,
   });
-  if (handouts.length > 0) return { deliveries: handouts.map(deliveryToWire) };
+  if (deliveries.length > 0) return { deliveries: deliveries.map(deliveryToWire) };
   return { waiting: poller.waiting && errorToWire(poller.waiting) };
 }
 
@@ -64,7 +68,7 @@ export const nativeService = (core: SidecarCore): ServedService =>
     Subscribe: duplex((stream) => new SubscribeStream(core, stream)),
     Receive: unary((request, call) => receive(core, request, call)),
     Ack: unary(({ receiptHandles }, { caller }) => core.ack(caller, receiptHandles).then(empty)),
-    Nack: unary((nack, { caller }) => core.nack(caller, nack.receiptHandle, setbackFromWire(nack)).then(empty)),
+    Nack: unary((nack, { caller }) => core.nack(caller, nack.receiptHandle, nackFromWire(nack)).then(empty)),
     Extend: unary(({ receiptHandle, timeoutMs }, { caller }) =>
       core.extend(caller, receiptHandle, timeoutMs || DEFAULT_TIMEOUT_MS).then(empty),
     ),

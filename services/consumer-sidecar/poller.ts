@@ -1,58 +1,78 @@
-import { Alarm } from '../client/consumer/alarm';
-import type { Demand } from '../client/consumer/delivery';
+import type { Delivery, Demand } from '../client/consumer/delivery';
 import { HoldMQError } from '../protocol/errors';
 import { LIMITS, MIB } from '../protocol/limits';
-import type { Clock } from '../runtime/clock';
-import { deferred } from '../runtime/deferred';
-import type { Attachment, AttachmentListener } from './attachment';
-import type { Taker } from './feed';
+import { TIMING } from '../protocol/timing';
+import { Alarm } from '../runtime/alarm';
+import type { Clock, Timer } from '../runtime/clock';
+import { deferred, type Deferred } from '../runtime/deferred';
+import type { Attachment, AttachmentListener, Departure } from './attachment';
 import { sidecarStopping } from './feeds';
-import type { Handout } from './handout';
+import type { HeldDelivery } from './held-delivery';
 
-/** How long after its last call an application still counts as taking messages. */
+/** How long a poller stays a member after its last call, so that calls which follow each other need not join anew. */
 const LINGER_MS = 5000;
-/** The same, for one that has messages to work on. */
-const LINGER_WHILE_WORKING_MS = 60_000;
-/** A first call waits at least this long for the queues, so that a short wait does not pass for an empty topic. */
-const WARM_UP_MS = 1000;
+/** No call is answered empty sooner. In this time a broker takes back what another gateway has read ahead. */
+const SHORTEST_WAIT_MS = 4 * TIMING.sharingMs;
+/** Nor is it sooner than this while some broker has yet to say that it has nothing. */
+const BROKERS_ANSWER_MS = 2000;
 /** With what goes around the messages, a reply stays under the 4 MiB that stock clients accept. */
 const REPLY_BYTES = 3 * MIB;
 const MAX_WAITING_CALLS = 20_000;
 
-export interface Poll extends Pick<Demand, 'maxMessages' | 'timeoutMs' | 'timeoutRetryDelayMs'> {
+/** One call for messages. Its times count from now. */
+export interface Poll {
+  readonly maxMessages: number;
+  /** How long each message may stay unsettled. */
+  readonly timeoutMs: number;
   /** How long to wait for the first message. */
   readonly waitMs: number;
-  /** When the answer must have been given, counted from now. */
-  readonly timeLeftMs?: number;
-  /** Registers what to do if the caller goes away. */
-  readonly onCancel: (listener: () => void) => void;
+  /** When the waiting must end, because of the caller's deadline. */
+  readonly timeLeftMs: number;
+  /** When the answer must be given, even if a message that came in time is still getting its receipt. */
+  readonly answerWithinMs: number;
+  /** Aborted if the caller goes away. */
+  readonly signal: AbortSignal;
 }
 
-/** An application that asks for messages call by call. It holds the group's queues for as long as it goes on asking. */
+interface WaitingCall {
+  readonly demand: Demand;
+  readonly answer: Deferred<Delivery[]>;
+  timer?: Timer;
+}
+
+/** An application that asks for messages call by call. Its worker has as much room as its waiting calls ask for. */
 export class Poller {
   readonly #attachment: Attachment;
-  /** Each ends a waiting call: with no messages, or with an error. */
-  readonly #calls = new Set<(error?: unknown) => void>();
+  /** In the order of their arrival. */
+  readonly #calls = new Set<WaitingCall>();
   readonly #alarm: Alarm;
+  #room = 0;
   #activeAtMs: number;
-  #warmAtMs = 0;
   #refusal: Error | undefined;
 
   constructor(
     attach: (listener: AttachmentListener) => Attachment,
     private readonly clock: Clock,
-    /** It has neither calls nor unsettled messages, and has stopped lingering; or it can never work. */
-    private readonly onSpent: () => void = () => undefined,
+    /** It has neither calls nor held deliveries, and has stopped lingering; or it can never work. */
+    private readonly onSpent: () => void,
   ) {
     this.#activeAtMs = clock.monotonicMs();
     this.#alarm = new Alarm(clock, () => this.#checkIdle());
-    this.#attachment = attach({ onRoom: () => this.#touch(), onStopping: () => this.#refuse(sidecarStopping()) });
+    this.#attachment = attach({
+      onReady: () => this.#serveFirstCall(),
+      onSettled: () => this.#alarm.ringBy(this.#refusal ? Infinity : this.clock.monotonicMs() + LINGER_MS),
+      onStopping: () => this.#refuse(sidecarStopping()),
+    });
     this.#attachment.feed.started.catch((error: Error) => {
       if (this.#refusal) return;
-      for (const end of this.#calls) end(error);
+      for (const { answer } of this.#calls) answer.reject(error);
       this.#refuse(error);
       onSpent();
     });
+  }
+
+  get group(): string {
+    return this.#attachment.group;
   }
 
   /** Why nothing is being delivered, if more than a quiet topic is the cause. */
@@ -60,78 +80,89 @@ export class Poller {
     return this.#attachment.feed.engine.waiting;
   }
 
-  /** Rejects, from then on, if the subscription cannot be made or the sidecar is stopping. */
-  async receive(poll: Poll): Promise<Handout[]> {
+  /**
+   * Waits for messages, which the caller must hand to receipts at once. It rejects, from then on, if the subscription
+   * cannot be made or the sidecar is stopping.
+   */
+  async take(poll: Poll): Promise<Delivery[]> {
     if (this.#refusal) throw this.#refusal;
     if (this.#calls.size >= MAX_WAITING_CALLS) {
-      throw new HoldMQError(
-        'BUSY',
-        `${MAX_WAITING_CALLS} calls are waiting for these messages.`,
-        'Make fewer at once.',
-      );
+      const problem = `${MAX_WAITING_CALLS} calls are waiting for these messages.`;
+      throw new HoldMQError('BUSY', problem, 'Make fewer at once.');
     }
-    const attachment = this.#attachment;
-    const nowMs = this.clock.monotonicMs();
-    if (!attachment.taking) {
-      this.#warmAtMs = nowMs + WARM_UP_MS;
-      attachment.setTaking(true);
-    }
-    const { timeoutMs, timeoutRetryDelayMs, timeLeftMs = Infinity } = poll;
     const maxMessages = Math.min(poll.maxMessages, LIMITS.pullBatchSize);
-    const demand = { maxMessages, maxBytes: REPLY_BYTES, timeoutMs, timeoutRetryDelayMs };
-    return this.#wait(demand, Math.min(Math.max(poll.waitMs, this.#warmAtMs - nowMs), timeLeftMs), poll.onCancel);
+    const demand = { maxMessages, maxBytes: REPLY_BYTES, timeoutMs: poll.timeoutMs };
+    const call: WaitingCall = { demand, answer: deferred() };
+    this.#calls.add(call);
+    if (this.#attachment.state !== 'taking') this.#attachment.setState('taking');
+    this.#changeRoom(maxMessages);
+    this.#limitWait(call, poll);
+    const onAbort = (): void => this.#end(call, []);
+    if (poll.signal.aborted) onAbort();
+    poll.signal.addEventListener('abort', onAbort);
+    try {
+      return await call.answer.promise;
+    } finally {
+      poll.signal.removeEventListener('abort', onAbort);
+    }
   }
 
-  /** Ends the waiting calls, gives back what is unsettled at no cost in attempts, and lets go of the queues. */
-  close(): void {
+  /** Like `take`, but this sidecar's member holds the messages until they are settled or the poller is closed. */
+  async takeAndHold(poll: Poll): Promise<HeldDelivery[]> {
+    const deliveries = await this.take(poll);
+    return deliveries.map((delivery) => this.#attachment.hold(delivery));
+  }
+
+  /** Ends the waiting calls, and gives back the held deliveries at no cost in attempts. */
+  close(departure: Departure): void {
     this.#refuse(new HoldMQError('CLOSED', 'The subscription was closed.', 'Subscribe again.'));
-    this.#attachment.close();
+    this.#attachment.close(departure);
   }
 
-  #wait(demand: Demand, waitMs: number, onCancel: Poll['onCancel']): Promise<Handout[]> {
-    const { feed } = this.#attachment;
-    const { promise, resolve, reject } = deferred<Handout[]>();
-    const end = (error?: unknown, handouts: Handout[] = []): void => {
-      if (!this.#calls.delete(end)) return;
-      taker.hungry = false;
-      timer.cancel();
-      feed.leaveLine(taker);
-      this.#touch();
-      if (error) reject(error);
-      else resolve(handouts);
-    };
-    const taker: Taker & { hungry: boolean } = {
-      hungry: true,
-      serve: () => {
-        const handouts = this.#attachment.take(demand);
-        if (handouts.length > 0) end(undefined, handouts);
-        return handouts.length > 0;
-      },
-    };
-    const timer = this.clock.after(waitMs, end);
-    this.#calls.add(end);
-    feed.line(taker);
-    onCancel(() => end());
-    return promise;
+  #serveFirstCall(): void {
+    const call = this.#calls.values().next().value;
+    const deliveries = call ? this.#attachment.take(call.demand) : [];
+    if (call && deliveries.length > 0) this.#end(call, deliveries);
   }
 
-  #touch(): void {
+  /** An empty answer says that there is nothing, so even the shortest wait lasts until the brokers have been asked. */
+  #limitWait(call: WaitingCall, { waitMs, timeLeftMs }: Poll): void {
+    const { engine } = this.#attachment.feed;
+    const latestMs = this.clock.monotonicMs() + Math.min(BROKERS_ANSWER_MS, timeLeftMs);
+    const check = (): void => {
+      const leftMs = latestMs - this.clock.monotonicMs();
+      if (leftMs <= 0 || engine.waiting || !engine.behind) this.#end(call, []);
+      else call.timer = this.clock.after(Math.min(SHORTEST_WAIT_MS, leftMs), check);
+    };
+    call.timer = this.clock.after(Math.min(Math.max(waitMs, SHORTEST_WAIT_MS), timeLeftMs), check);
+  }
+
+  #end(call: WaitingCall, deliveries: Delivery[]): void {
+    if (!this.#calls.delete(call)) return;
+    call.timer?.cancel();
+    this.#changeRoom(-call.demand.maxMessages);
     this.#activeAtMs = this.clock.monotonicMs();
-    if (!this.#refusal) this.#alarm.ringBy(this.#activeAtMs + LINGER_MS);
+    if (this.#calls.size === 0 && !this.#refusal) this.#alarm.ringBy(this.#activeAtMs + TIMING.sharingMs);
+    call.answer.resolve(deliveries);
+  }
+
+  #changeRoom(change: number): void {
+    this.#room += change;
+    this.#attachment.setRoom(this.#room);
   }
 
   #checkIdle(): void {
     if (this.#calls.size > 0) return;
-    const working = this.#attachment.unsettled > 0;
-    const idleAtMs = this.#activeAtMs + (working ? LINGER_WHILE_WORKING_MS : LINGER_MS);
-    if (this.clock.monotonicMs() < idleAtMs) return this.#alarm.ringBy(idleAtMs);
-    this.#attachment.setTaking(false);
-    if (!working) this.onSpent();
+    const idleMs = this.clock.monotonicMs() - this.#activeAtMs;
+    if (idleMs < TIMING.sharingMs) return this.#alarm.ringBy(this.#activeAtMs + TIMING.sharingMs);
+    if (this.#attachment.state === 'taking') this.#attachment.setState('paused');
+    if (idleMs < LINGER_MS) this.#alarm.ringBy(this.#activeAtMs + LINGER_MS);
+    else if (this.#attachment.unsettled === 0) this.onSpent();
   }
 
   #refuse(error: Error): void {
     this.#refusal ??= error;
     this.#alarm.cancel();
-    for (const end of this.#calls) end();
+    for (const call of this.#calls) this.#end(call, []);
   }
 }

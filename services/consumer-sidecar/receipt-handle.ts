@@ -2,47 +2,70 @@ import type { Delivery } from '../client/consumer/delivery';
 import { HoldMQError, quote } from '../protocol/errors';
 
 /** All that is needed to settle a delivery at its broker. It is no credential: the caller's rights are checked. */
-export interface Receipt {
+export interface ParsedHandle {
   readonly group: string;
   readonly topic: string;
   readonly broker: string;
-  readonly leaseToken: string;
   readonly cursorToken: string;
   readonly offset: number;
   readonly attempt: number;
-  readonly inPlace: boolean;
+  /** The member that holds the message. Empty if a receipt does. */
+  readonly memberId: string;
+}
+
+/** A message for an application, and the handle by which it settles it. */
+export interface OutgoingDelivery {
+  readonly handle: string;
+  readonly delivery: Delivery;
 }
 
 export const LONGEST_HANDLE_CHARACTERS = 2048;
 
-// Sidecars of different versions share a group during a deploy, so later ones must go on reading this form.
-// Both tokens must name one group and topic, since the broker checks only the sidecar's rights, not its caller's.
-const HANDLE = /^([\w.-]+):(([\w.-]+)\/([\w.%-]+)\/[^:]+):(\3\/\4\/[^:]+):(\d{1,15}):([1-9]\d{0,8}):([pr])$/;
+const BROKER = String.raw`(?<broker>[\w.-]+)`;
+const MESSAGE = String.raw`(?<cursorToken>(?<group>[\w.-]+)/(?<topic>[\w.%-]+)/[^:]+):(?<offset>\d{1,15}):(?<attempt>[1-9]\d{0,8})`;
 
-const match = (handle: string): RegExpExecArray | null =>
-  handle.length <= LONGEST_HANDLE_CHARACTERS ? HANDLE.exec(handle.trim()) : null;
+// Sidecars of different versions share a group during a deploy, so later ones must go on reading both forms.
+// A handle ends with a fixed letter, so that one which was cut short is not taken for another.
+const HANDLE = new RegExp(String.raw`^${BROKER}:${MESSAGE}:(?<memberId>[\w-]*):h$`);
+/**
+ * 0.1.0's form names a queue's lease, which is read as the id of a member that has left. So its ack counts, and its nack
+ * or extension is refused with `LEASE_LOST`, as that version did once the lease had changed.
+ */
+const FIRST_RELEASE_HANDLE = new RegExp(String.raw`^${BROKER}:(?<memberId>[\w.-]+/[\w.%-]+/[^:]+):${MESSAGE}:[pr]$`);
 
-export const formatReceiptHandle = ({ entry, lease, attempt, inPlace }: Delivery): string =>
-  [entry.origin.broker, lease.leaseToken, lease.cursorToken, entry.offset, attempt, inPlace ? 'p' : 'r'].join(':');
-
-/** The handles of one lease can be settled in one request. The malformed ones make a group of their own. */
-export function groupByLease(handles: readonly string[]): Iterable<string[]> {
-  const groups = new Map<string, string[]>();
-  for (const handle of handles) {
-    const lease = match(handle)?.slice(1, 6).join() ?? '';
-    if (!groups.has(lease)) groups.set(lease, []);
-    groups.get(lease)!.push(handle);
-  }
-  return groups.values();
+function readHandle(handle: string): ParsedHandle | undefined {
+  if (handle.length > LONGEST_HANDLE_CHARACTERS) return undefined;
+  const trimmed = handle.trim();
+  const parts = (HANDLE.exec(trimmed) ?? FIRST_RELEASE_HANDLE.exec(trimmed))?.groups;
+  if (!parts) return undefined;
+  const { group = '', topic = '', broker = '', cursorToken = '', memberId = '' } = parts;
+  return { group, topic, broker, cursorToken, memberId, offset: Number(parts.offset), attempt: Number(parts.attempt) };
 }
 
-export function parseReceiptHandle(handle: string): Receipt {
-  const parts = match(handle);
-  if (!parts) {
-    const remedy = 'Pass on the receipt_handle of a delivery exactly as it came.';
-    throw new HoldMQError('INVALID_HANDLE', `${quote(handle)} is not a receipt handle.`, remedy);
+export function formatReceiptHandle({ entry, session }: Delivery, holder: 'member' | 'receipt'): string {
+  const { broker, cursorToken } = entry.origin;
+  return [broker, cursorToken, entry.offset, entry.attempt, holder === 'member' ? session.memberId : '', 'h'].join(':');
+}
+
+export function parseReceiptHandle(handle: string): ParsedHandle {
+  const parsed = readHandle(handle);
+  if (parsed) return parsed;
+  const remedy = 'Pass on the receipt_handle of a delivery exactly as it came.';
+  throw new HoldMQError('INVALID_HANDLE', `${quote(handle)} is not a receipt handle.`, remedy);
+}
+
+/** The same for handles that can be settled in one request. */
+export const batchKeyOf = ({ broker, cursorToken, memberId }: ParsedHandle): string =>
+  `${broker}:${cursorToken}:${memberId}`;
+
+/** Sorts handles by their queue and holder. The malformed ones make a group of their own. */
+export function groupByQueue(handles: readonly string[]): Iterable<string[]> {
+  const groups = new Map<string, string[]>();
+  for (const handle of handles) {
+    const parsed = readHandle(handle);
+    const key = parsed ? batchKeyOf(parsed) : '';
+    if (!groups.has(key)) groups.set(key, []);
+    groups.get(key)!.push(handle);
   }
-  const [, broker = '', leaseToken = '', group = '', topic = '', cursorToken = '', offset, attempt, retry] = parts;
-  const place = { offset: Number(offset), attempt: Number(attempt), inPlace: retry === 'p' };
-  return { group, topic, broker, leaseToken, cursorToken, ...place };
+  return groups.values();
 }

@@ -1,6 +1,6 @@
 import type { Cluster } from '../client/cluster/cluster';
 import { DEFAULT_DRAIN_TIMEOUT_MS, resolveConsumerSettings } from '../client/consumer/consumer-settings';
-import type { Setback } from '../client/consumer/delivery';
+import type { NackOptions } from '../client/consumer/delivery';
 import { HookChain, type HookOptions } from '../client/hooks/hooks';
 import { Producer } from '../client/producer/producer';
 import type { TransactionWatch } from '../client/producer/transaction-watch';
@@ -8,14 +8,18 @@ import type { PullOptions } from '../client/pull-settings';
 import { HoldMQError } from '../protocol/errors';
 import type { InterestInput } from '../protocol/generated/wire';
 import type { Message } from '../protocol/message';
-import type { Clock } from '../runtime/clock';
+import { nextTurn, type Clock } from '../runtime/clock';
 import type { Caller } from '../runtime/security/caller';
 import { Activity } from './activity';
 import { Attachment, type AttachmentHost, type AttachmentListener } from './attachment';
 import { Feeds } from './feeds';
+import { HandleSettler, requireConsumeRights } from './handle-settler';
 import { Poller } from './poller';
 import { Publisher, type Published, type PublishOptions } from './publisher';
-import { requireConsumer, Settlements } from './settlements';
+import type { OutgoingDelivery } from './receipt-handle';
+import { ReceiptIssuer, type ReceiptPoll } from './receipt-issuer';
+import { RecentReceipts } from './recent-receipts';
+import { SettleBatcher } from './settle-batcher';
 import { observeSidecar } from './sidecar-metrics';
 
 /** An application may publish just after its last ack, so a stopping sidecar waits for this much quiet. */
@@ -28,7 +32,7 @@ const MAX_ATTACHMENTS = 20_000;
 export interface CoreOptions extends PullOptions, HookOptions {
   /** The most bytes of messages that all subscriptions together keep in memory. Default 64 MiB. */
   readonly bufferBytes?: number;
-  /** How long a hand-over or a stop waits for applications to settle what they have. Default 25 s. */
+  /** How long a stop waits for applications to settle what they have. Default 25 s. */
   readonly drainTimeoutMs?: number;
   /** How long a message may take to reach a disk. Default 10 s, or 2 minutes with an order key. */
   readonly sendMsgTimeout?: number;
@@ -39,7 +43,9 @@ export class SidecarCore {
   readonly #clock: Clock;
   readonly #producer: Producer;
   readonly #publisher: Publisher;
-  readonly #settlements: Settlements;
+  readonly #recentReceipts: RecentReceipts;
+  readonly #issuer: ReceiptIssuer;
+  readonly #settler: HandleSettler;
   readonly #activity: Activity;
   readonly #host: AttachmentHost;
   readonly #sharedPollers = new Map<string, Poller>();
@@ -58,12 +64,15 @@ export class SidecarCore {
       feeds: new Feeds(cluster, { ...options, bufferBytes }),
       hooks: HookChain.of(options, logger),
       attachments: new Set(),
-      handouts: new Map(),
+      held: new Map(),
     };
     this.#producer = new Producer({ cluster, hooks, sendMsgTimeout, idleTimeoutMs: PRODUCER_IDLE_MS });
     this.#publisher = new Publisher(this.#producer);
-    this.#settlements = new Settlements(cluster, this.#host.handouts);
     this.#activity = new Activity(clock);
+    const batcher = new SettleBatcher(cluster);
+    this.#recentReceipts = new RecentReceipts(this.#host.hooks, clock);
+    this.#issuer = new ReceiptIssuer(this.#recentReceipts, batcher, this.#activity, clock, logger);
+    this.#settler = new HandleSettler(this.#host.held, this.#recentReceipts, batcher);
     this.#stopObserving = observeSidecar(this.#host);
   }
 
@@ -90,7 +99,7 @@ export class SidecarCore {
 
   /** For an application that stays connected. `close` the attachment when it has gone. */
   attach(caller: Caller, interest: InterestInput, listener: AttachmentListener): Attachment {
-    requireConsumer(caller, interest);
+    requireConsumeRights(caller, interest);
     if (this.#host.attachments.size >= MAX_ATTACHMENTS) {
       const problem = `${MAX_ATTACHMENTS} applications are attached to the sidecar, which is its limit.`;
       throw new HoldMQError('BUSY', problem, 'Spread them over more sidecars.');
@@ -100,15 +109,15 @@ export class SidecarCore {
 
   /**
    * For one application that asks call by call and can be told from others. Its rights are checked only now.
-   * `close` the poller when the application has gone, or when `receive` rejects.
+   * `close` the poller when the application has gone, or when `onSpent` is called.
    */
-  poller(caller: Caller, interest: InterestInput, onSpent?: () => void): Poller {
+  poller(caller: Caller, interest: InterestInput, onSpent: () => void): Poller {
     return new Poller((listener) => this.attach(caller, interest, listener), this.#clock, onSpent);
   }
 
   /** The poller of all the callers that name this interest. It closes by itself, so ask for it at every call. */
   sharedPoller(caller: Caller, interest: InterestInput): Poller {
-    requireConsumer(caller, interest);
+    requireConsumeRights(caller, interest);
     if (interest.broadcast && !interest.instanceName) {
       const problem = 'A broadcast Receive has no instance_name, so its calls cannot be told from those of others.';
       throw new HoldMQError('INVALID_ARGUMENT', problem, 'Give each instance a name, or use Subscribe.');
@@ -118,33 +127,38 @@ export class SidecarCore {
     if (known) return known;
     const poller = this.poller(caller, interest, () => {
       this.#sharedPollers.delete(key);
-      poller.close();
+      poller.close('aborted');
     });
     this.#sharedPollers.set(key, poller);
     return poller;
   }
 
+  /** Waits for messages, and hands each to a receipt at its broker. The caller must send them at once. */
+  receive(poller: Poller, poll: ReceiptPoll): Promise<OutgoingDelivery[]> {
+    return this.#issuer.receive(poller, poll);
+  }
+
   /** Resolves once the acks are on disk. Like `nack` and `extend`, it takes the handles of any sidecar. */
   ack(caller: Caller, handles: readonly string[], via?: Attachment): Promise<void> {
-    return this.#activity.track(this.#settlements.ack(caller, handles, via));
+    return this.#activity.track(this.#settler.ack(caller, handles, via));
   }
 
   /** Acks, without waiting for the disk, the handles that this attachment has out. Returns the others. */
   ackOwn(attachment: Attachment, handles: readonly string[]): string[] {
     this.#activity.touch();
     return handles.filter((handle) => {
-      const handout = this.#host.handouts.get(handle);
-      if (handout?.owner === attachment) handout.ack();
-      return handout?.owner !== attachment;
+      const held = this.#host.held.get(handle);
+      if (held?.owner === attachment) held.ack();
+      return held?.owner !== attachment;
     });
   }
 
-  nack(caller: Caller, handle: string, setback: Setback, via?: Attachment): Promise<void> {
-    return this.#activity.track(this.#settlements.nack(caller, handle, setback, via));
+  nack(caller: Caller, handle: string, options: NackOptions, via?: Attachment): Promise<void> {
+    return this.#activity.track(this.#settler.nack(caller, handle, options, via));
   }
 
   extend(caller: Caller, handle: string, timeoutMs: number): Promise<void> {
-    return this.#activity.track(this.#settlements.extend(caller, handle, timeoutMs));
+    return this.#activity.track(this.#settler.extend(caller, handle, timeoutMs));
   }
 
   /** Takes no new messages, serves settlements and sends until the applications have finished, commits and leaves. */
@@ -153,7 +167,11 @@ export class SidecarCore {
     const left = this.#host.feeds.stop();
     for (const { listener } of this.#host.attachments) listener.onStopping();
     await left;
+    // The calls whose receipts were the last that the feeds waited for are answered in this turn.
+    await nextTurn(this.#clock);
+    await this.#recentReceipts.allEnded(deadlineMs);
     await this.#activity.quietFor(QUIET_MS, deadlineMs);
+    this.#recentReceipts.close();
     await this.#producer.close({ timeoutMs: LAST_SENDS_MS });
     this.#stopObserving();
   }

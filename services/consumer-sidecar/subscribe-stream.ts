@@ -3,12 +3,11 @@ import { asHoldMQError, HoldMQError } from '../protocol/errors';
 import type { AbortInput, SubscribeRequest, SubscribeResponseInput } from '../protocol/generated/wire';
 import { MIB } from '../protocol/limits';
 import type { ServerStream, StreamListener } from '../runtime/rpc/handlers';
-import type { Attachment } from './attachment';
-import type { Taker } from './feed';
+import type { Attachment, Departure } from './attachment';
 import { sidecarStopping } from './feeds';
-import { groupByLease, LONGEST_HANDLE_CHARACTERS } from './receipt-handle';
+import { groupByQueue, LONGEST_HANDLE_CHARACTERS } from './receipt-handle';
 import type { SidecarCore } from './sidecar-core';
-import { deliveryToWire, errorToWire, setbackFromWire } from './wire-shapes';
+import { deliveryToWire, errorToWire, nackFromWire } from './wire-shapes';
 
 const DEFAULT_CREDIT = 32;
 const FRAME_BYTES = MIB;
@@ -24,7 +23,7 @@ const closedAtOnce = (): HoldMQError =>
   );
 
 /** One `Subscribe` call: deliveries go down as credit allows, and settlements come up. */
-export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker {
+export class SubscribeStream implements StreamListener<SubscribeRequest> {
   #attachment: Attachment | undefined;
   #credit = DEFAULT_CREDIT;
   #timeoutMs = DEFAULT_HANDLER_TIMEOUT_MS;
@@ -43,32 +42,17 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
     private readonly stream: ServerStream<SubscribeResponseInput>,
   ) {}
 
-  get hungry(): boolean {
-    return !this.#over && this.#attachment!.unsettled < this.#credit && !this.stream.congested;
-  }
-
-  serve(): boolean {
-    const attachment = this.#attachment!;
-    const maxMessages = Math.min(ITEMS_PER_FRAME, this.#credit - attachment.unsettled);
-    const handouts = attachment.take({ maxMessages, maxBytes: FRAME_BYTES, timeoutMs: this.#timeoutMs });
-    if (handouts.length === 0) return false;
-    this.#delivered = true;
-    // A message that returns with the handle that it had must not overtake its abort.
-    this.#sendAborts();
-    this.stream.send({ deliveries: handouts.map(deliveryToWire) });
-    return true;
-  }
-
   onFrame(frame: SubscribeRequest): void {
     const { core } = this;
     const { caller } = this.stream;
+    const changesState = !this.#attachment || frame.credit !== undefined;
     const attachment = (this.#attachment ??= this.#attach(frame));
     this.#credit = frame.credit ?? this.#credit;
-    if (frame.credit !== undefined || !attachment.taking) attachment.setTaking(this.#credit > 0);
+    if (changesState) attachment.setState(this.#credit > 0 ? 'taking' : 'idle');
     const others = core.ackOwn(attachment, frame.acks);
-    for (const handles of groupByLease(others)) this.#settle(handles, core.ack(caller, handles, attachment));
+    for (const handles of groupByQueue(others)) this.#settle(handles, core.ack(caller, handles, attachment));
     for (const nack of frame.nacks) {
-      this.#settle([nack.receiptHandle], core.nack(caller, nack.receiptHandle, setbackFromWire(nack), attachment));
+      this.#settle([nack.receiptHandle], core.nack(caller, nack.receiptHandle, nackFromWire(nack), attachment));
     }
     for (const { receiptHandle, timeoutMs } of frame.extensions) {
       this.#settle([receiptHandle], core.extend(caller, receiptHandle, timeoutMs || this.#timeoutMs));
@@ -87,10 +71,31 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
     this.#advance();
   }
 
+  /** Unless `#finish` came first, the stream has broken, and one of its messages may have killed the application. */
   onClose(): void {
+    this.#detach('crashed');
+  }
+
+  #detach(departure: Departure): void {
     this.#over = true;
-    this.#attachment?.feed.leaveLine(this);
-    this.#attachment?.close();
+    this.#attachment?.close(departure);
+  }
+
+  get #room(): number {
+    return this.stream.congested ? 0 : this.#credit - this.#attachment!.unsettled;
+  }
+
+  #deliver(attachment: Attachment): void {
+    const maxMessages = Math.min(ITEMS_PER_FRAME, this.#room);
+    const demand = { maxMessages, maxBytes: FRAME_BYTES, timeoutMs: this.#timeoutMs };
+    const deliveries = maxMessages > 0 ? attachment.take(demand) : [];
+    if (deliveries.length > 0) {
+      this.#delivered = true;
+      // A message that returns with the handle that it had must not overtake its abort.
+      this.#sendAborts();
+      this.stream.send({ deliveries: deliveries.map((delivery) => deliveryToWire(attachment.hold(delivery))) });
+    }
+    attachment.setRoom(this.#room);
   }
 
   #attach(first: SubscribeRequest | undefined): Attachment {
@@ -100,8 +105,9 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
       throw new HoldMQError('INVALID_ARGUMENT', 'The first frame has no interest.', remedy);
     }
     this.#timeoutMs = first.timeoutMs || this.#timeoutMs;
-    const attachment = this.core.attach(this.stream.caller, first.interest, {
-      onRoom: () => this.#advanceSoon(),
+    const attachment: Attachment = this.core.attach(this.stream.caller, first.interest, {
+      onReady: () => this.#deliver(attachment),
+      onSettled: () => this.#advanceSoon(),
       onAbort: (handle, reason) => this.#abort(handle, reason),
       onWaiting: (waiting) => this.#tell(waiting),
       onStopping: () => {
@@ -158,7 +164,7 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
     if (backedUp !== this.#paused) this.stream[backedUp ? 'pause' : 'resume']();
     this.#paused = backedUp;
     if (this.#stopping && attachment.unsettled === 0) this.#finish(sidecarStopping());
-    else if (this.hungry) attachment.feed.line(this);
+    else attachment.setRoom(this.#room);
   }
 
   #sendAborts(): void {
@@ -169,7 +175,7 @@ export class SubscribeStream implements StreamListener<SubscribeRequest>, Taker 
   #finish(reason?: HoldMQError): void {
     if (this.#over) return;
     const committed = Promise.all([this.#attachment!.feed.engine.committed(), ...this.#settling]);
-    this.onClose();
+    this.#detach('aborted');
     committed.then(
       () => {
         this.#sendAborts();

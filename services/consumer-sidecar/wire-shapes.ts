@@ -1,12 +1,12 @@
-import type { Setback } from '../client/consumer/delivery';
+import type { NackOptions } from '../client/consumer/delivery';
 import type { ErrorFields } from '../protocol/errors';
 import type { DeliveryInput, ErrorInput, NackRequest } from '../protocol/generated/wire';
-import type { Handout } from './handout';
+import type { OutgoingDelivery } from './receipt-handle';
 
 export const errorToWire = ({ code, problem, remedy }: ErrorFields): ErrorInput => ({ code, problem, remedy });
 
-export function deliveryToWire({ handle, delivery }: Handout): DeliveryInput {
-  const { entry, lease, attempt } = delivery;
+export function deliveryToWire({ handle, delivery }: OutgoingDelivery): DeliveryInput {
+  const { entry, epoch, attempt } = delivery;
   const { bytes: message, offset } = entry;
   const { topic, broker, queueId, storedAtMs, failure } = entry.origin;
   return {
@@ -14,7 +14,7 @@ export function deliveryToWire({ handle, delivery }: Handout): DeliveryInput {
     topic,
     message,
     attempt,
-    epoch: lease.epoch,
+    epoch,
     broker,
     queueId,
     offset,
@@ -23,7 +23,7 @@ export function deliveryToWire({ handle, delivery }: Handout): DeliveryInput {
   };
 }
 
-export const setbackFromWire = ({ error, delayMs, deadLetter }: NackRequest): Setback => ({
+export const nackFromWire = ({ error, delayMs, deadLetter }: NackRequest): NackOptions => ({
   error,
   delayMs: delayMs ?? undefined,
   deadLetter,

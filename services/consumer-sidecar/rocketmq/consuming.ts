@@ -2,12 +2,11 @@ import { HoldMQError } from '../../protocol/errors';
 import type * as Sdk from '../../protocol/generated/rocketmq-wire';
 import type { InterestInput } from '../../protocol/generated/wire';
 import { LIMITS } from '../../protocol/limits';
-import { deferred } from '../../runtime/deferred';
 import type { Environment } from '../../runtime/environment';
 import type { Call, ServerStream, StreamListener } from '../../runtime/rpc/handlers';
-import type { Handout } from '../handout';
+import { requireConsumeRights } from '../handle-settler';
 import type { Poll } from '../poller';
-import { requireConsumer } from '../settlements';
+import type { OutgoingDelivery } from '../receipt-handle';
 import type { SidecarCore } from '../sidecar-core';
 import { clientKey } from './headers';
 import { toSdkDelivery } from './messages';
@@ -60,22 +59,22 @@ export class Consuming {
     request: Sdk.ReceiveMessageRequest,
     stream: ServerStream<Sdk.ReceiveMessageResponseInput>,
   ): StreamListener<never> {
-    const closed = deferred();
+    const cancellation = new AbortController();
     const topic = request.messageQueue?.topic ?? null;
     const prefix = request.autoRenew ? PUSHED : '';
-    void this.#poll(request, stream, (listener) => void closed.promise.then(listener))
-      .then((handouts) => {
+    void this.#poll(request, stream, cancellation.signal)
+      .then((deliveries) => {
         // Told NO_MESSAGE, the Go PushConsumer counts the poll as still open, and waits for it when it closes.
-        stream.send({ status: handouts.length > 0 || request.autoRenew ? OK : NO_MESSAGE });
-        for (const { delivery, handle } of handouts) {
+        stream.send({ status: deliveries.length > 0 || request.autoRenew ? OK : NO_MESSAGE });
+        for (const { delivery, handle } of deliveries) {
           stream.send({ message: toSdkDelivery(topic, delivery.message, prefix + handle) });
         }
         // The Python PushConsumer drops a batch that comes without this.
-        if (handouts.length > 0) stream.send({ deliveryTimestamp: fromMs(this.environment.clock.nowMs()) });
+        if (deliveries.length > 0) stream.send({ deliveryTimestamp: fromMs(this.environment.clock.nowMs()) });
       })
       .catch((error: unknown) => stream.send({ status: statusOf(error, this.environment.logger) }))
       .then(() => stream.end());
-    return { onClose: closed.resolve };
+    return { onClose: () => cancellation.abort() };
   }
 
   async ack(request: Sdk.AckMessageRequest, { caller }: Call): Promise<Sdk.AckMessageResponseInput> {
@@ -108,28 +107,29 @@ export class Consuming {
     { receiptHandle }: Sdk.ForwardMessageToDeadLetterQueueRequest,
     { caller }: Call,
   ): Promise<Sdk.ForwardMessageToDeadLetterQueueResponseInput> {
-    const setback = { error: 'A RocketMQ consumer gave up on it.', deadLetter: true };
-    const status = await this.#outcomeOf(this.core.nack(caller, ownHandle(receiptHandle), setback));
+    const failure = { error: 'A RocketMQ consumer gave up on it.', deadLetter: true };
+    const status = await this.#outcomeOf(this.core.nack(caller, ownHandle(receiptHandle), failure));
     // The SDKs repeat this call until it succeeds.
     return { status: status.code === 'INVALID_RECEIPT_HANDLE' ? OK : status };
   }
 
-  async #poll(request: Sdk.ReceiveMessageRequest, call: Call, onCancel: Poll['onCancel']): Promise<Handout[]> {
+  async #poll(request: Sdk.ReceiveMessageRequest, call: Call, signal: AbortSignal): Promise<OutgoingDelivery[]> {
     const interest = interestOf(request, call);
-    requireConsumer(call.caller, interest);
+    requireConsumeRights(call.caller, interest);
     const leftMs = call.timeLeftMs();
+    const marginMs = Math.min(DEADLINE_MARGIN_MS, leftMs / 2);
     const poll: Poll = {
       maxMessages: Math.max(1, request.batchSize),
       waitMs: Math.min(this.#waitMs(request, call), LIMITS.holdMs),
-      timeLeftMs: leftMs - Math.min(DEADLINE_MARGIN_MS, leftMs / 2),
+      timeLeftMs: leftMs - marginMs,
+      answerWithinMs: leftMs - marginMs / 2,
       timeoutMs: request.autoRenew ? LONGEST_RENEWAL_MS : checkInvisibleMs(toMs(request.invisibleDuration), 1),
-      // A SimpleConsumer's invisible time is itself its back-off.
-      timeoutRetryDelayMs: request.autoRenew ? undefined : 0,
-      onCancel,
+      signal,
     };
-    return request.autoRenew
-      ? this.pushClients.receive(clientKey(call), call.caller, interest, poll, request.attemptId)
-      : this.core.sharedPoller(call.caller, interest).receive(poll);
+    if (request.autoRenew)
+      return this.pushClients.receive(clientKey(call), call.caller, interest, poll, request.attemptId);
+    // A SimpleConsumer's invisible time is itself its back-off.
+    return this.core.receive(this.core.sharedPoller(call.caller, interest), { ...poll, retryDelayMs: 0 });
   }
 
   /** The Go SimpleConsumer gives its time only in its settings, and by default none. Its deadline then decides. */

@@ -49,7 +49,7 @@ export function rocketmqService(core: SidecarCore, security: ServerSecurity, env
       QueryAssignment: unary(inBand(queryAssignment)),
       Telemetry: duplex((stream) => streams.open(stream)),
       Heartbeat: unary(inBand(aboutClient((key) => pushClients.heardFrom(key)))),
-      NotifyClientTermination: unary(inBand(aboutClient((key) => pushClients.remove(key)))),
+      NotifyClientTermination: unary(inBand(aboutClient((key) => pushClients.remove(key, 'aborted')))),
 
       SendMessage: unary(inBand((request, call) => producing.send(request, call))),
       EndTransaction: unary(inBand((request, call) => producing.endTransaction(request, call))),

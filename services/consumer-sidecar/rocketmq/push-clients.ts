@@ -2,7 +2,8 @@ import { HoldMQError } from '../../protocol/errors';
 import type { InterestInput } from '../../protocol/generated/wire';
 import type { Clock, Timer } from '../../runtime/clock';
 import type { Caller } from '../../runtime/security/caller';
-import type { Handout } from '../handout';
+import type { Departure } from '../attachment';
+import type { HeldDelivery } from '../held-delivery';
 import type { Poll, Poller } from '../poller';
 import type { SidecarCore } from '../sidecar-core';
 
@@ -14,7 +15,7 @@ const SILENCE_AFTER_CLOSE_MS = 2000;
 interface Subscription {
   readonly poller: Poller;
   /** The last poll that brought messages. A client repeats its id if the answer never came. */
-  answered?: { readonly attemptId: string; readonly handouts: readonly Handout[] };
+  answered?: { readonly attemptId: string; readonly deliveries: readonly HeldDelivery[] };
 }
 
 interface PushClient {
@@ -35,20 +36,26 @@ export class PushClients {
     private readonly clock: Clock,
   ) {}
 
-  async receive(key: string, caller: Caller, interest: InterestInput, poll: Poll, attemptId = ''): Promise<Handout[]> {
+  async receive(
+    key: string,
+    caller: Caller,
+    interest: InterestInput,
+    poll: Poll,
+    attemptId = '',
+  ): Promise<HeldDelivery[]> {
     const client = this.#clients.get(key) ?? { subscriptions: new Map<string, Subscription>(), openPolls: 0 };
     const subscription = this.#subscribe(key, client, caller, interest);
     this.#clients.set(key, client);
     if (subscription.answered?.attemptId === attemptId) {
-      const reason = new HoldMQError('TIMEOUT', 'The message never reached the application.', '');
-      for (const handout of subscription.answered.handouts) handout.giveBack(reason);
+      const error = new HoldMQError('TIMEOUT', 'The message never reached the application.', '');
+      for (const held of subscription.answered.deliveries) held.giveBack('unstarted', error);
     }
     subscription.answered = undefined;
     client.openPolls++;
-    const handouts = await subscription.poller.receive(poll).finally(() => client.openPolls--);
-    if (attemptId !== '') subscription.answered = { attemptId, handouts };
-    if (handouts.length > 0) this.#expect(key, SILENCE_MS);
-    return handouts;
+    const deliveries = await subscription.poller.takeAndHold(poll).finally(() => client.openPolls--);
+    if (attemptId !== '') subscription.answered = { attemptId, deliveries };
+    if (deliveries.length > 0) this.#expect(key, SILENCE_MS);
+    return deliveries;
   }
 
   heardFrom(key: string): void {
@@ -60,11 +67,11 @@ export class PushClients {
   }
 
   /** What the client has not settled is delivered again at once. It may never have seen it, so no attempt is spent. */
-  remove(key: string): void {
+  remove(key: string, departure: Departure): void {
     const client = this.#clients.get(key);
     this.#clients.delete(key);
     client?.timer?.cancel();
-    for (const { poller } of client?.subscriptions.values() ?? []) poller.close();
+    for (const { poller } of client?.subscriptions.values() ?? []) poller.close(departure);
   }
 
   #subscribe(key: string, { subscriptions }: PushClient, caller: Caller, interest: InterestInput): Subscription {
@@ -72,9 +79,9 @@ export class PushClients {
     const known = subscriptions.get(name);
     if (known) return known;
     const poller = this.core.poller(caller, interest, () => {
-      poller.close();
+      poller.close('aborted');
       subscriptions.delete(name);
-      if (subscriptions.size === 0) this.remove(key);
+      if (subscriptions.size === 0) this.remove(key, 'aborted');
     });
     return subscriptions.set(name, { poller }).get(name)!;
   }
@@ -85,7 +92,7 @@ export class PushClients {
     client.timer?.cancel();
     // `every`, because it does not keep a stopped sidecar's process alive.
     client.timer = this.clock.every(withinMs, () =>
-      client.openPolls > 0 ? this.#expect(key, SILENCE_MS) : this.remove(key),
+      client.openPolls > 0 ? this.#expect(key, SILENCE_MS) : this.remove(key, 'crashed'),
     );
   }
 }

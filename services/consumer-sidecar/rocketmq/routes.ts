@@ -3,7 +3,7 @@ import { HoldMQError } from '../../protocol/errors';
 import type * as Sdk from '../../protocol/generated/rocketmq-wire';
 import { checkReadableTopic } from '../../protocol/names';
 import type { Call } from '../../runtime/rpc/handlers';
-import { requireConsumer } from '../settlements';
+import { requireConsumeRights } from '../handle-settler';
 import { qualifiedName } from './namespaces';
 import { OK } from './status';
 
@@ -43,7 +43,7 @@ export async function queryRoute(
 
 /** The same for every member: the real queues are shared out between sidecars, not between their clients. */
 export function queryAssignment(request: Sdk.QueryAssignmentRequest, call: Call): Sdk.QueryAssignmentResponseInput {
-  requireConsumer(call.caller, {
+  requireConsumeRights(call.caller, {
     group: qualifiedName(call, request.group),
     topic: qualifiedName(call, request.topic),
   });

@@ -1,30 +1,30 @@
-import type { Delivery, DeliveryListener, Setback } from '../client/consumer/delivery';
+import type { Delivery, DeliveryListener, NackOptions, ReturnReason } from '../client/consumer/delivery';
 import type { ConsumeContext, ConsumeOutcome, HookChain } from '../client/hooks/hooks';
 import type { HoldMQError } from '../protocol/errors';
-import { formatReceiptHandle } from './receipt-handle';
+import { formatReceiptHandle, type OutgoingDelivery } from './receipt-handle';
 
 const HANDLED: ConsumeOutcome = { ok: true };
 
-export interface HandoutOwner {
+export interface HeldDeliveryOwner {
   readonly group: string;
   readonly topic: string;
   readonly hooks: HookChain | undefined;
-  onAbort(handout: Handout, reason: HoldMQError): void;
+  onAbort(held: HeldDelivery, reason: HoldMQError): void;
   /** It needs nothing more from the application. */
-  onDone(handout: Handout): void;
+  onDone(held: HeldDelivery): void;
 }
 
-/** A delivery that an application has, and knows by its receipt handle. */
-export class Handout implements DeliveryListener {
+/** A delivery that this sidecar's member holds for a connected application, until that settles it or goes. */
+export class HeldDelivery implements DeliveryListener, OutgoingDelivery {
   readonly handle: string;
   readonly #hooked: ConsumeContext | undefined;
   #done = false;
 
   constructor(
     readonly delivery: Delivery,
-    readonly owner: HandoutOwner,
+    readonly owner: HeldDeliveryOwner,
   ) {
-    this.handle = formatReceiptHandle(delivery);
+    this.handle = formatReceiptHandle(delivery, 'member');
     delivery.listener = this;
     this.#hooked = owner.hooks && { group: owner.group, messages: [delivery.message] };
     owner.hooks?.beforeConsume(this.#hooked!);
@@ -41,16 +41,16 @@ export class Handout implements DeliveryListener {
     return confirmed;
   }
 
-  nack(setback: Setback): Promise<void> {
-    const confirmed = this.delivery.nack(setback);
-    this.#finish({ ok: false, error: new Error(setback.error) });
+  nack(options: NackOptions): Promise<void> {
+    const confirmed = this.delivery.nack(options);
+    this.#finish({ ok: false, error: new Error(options.error) });
     return confirmed;
   }
 
-  /** Takes it back from the application, at no cost in attempts. */
-  giveBack(reason: HoldMQError): void {
-    this.delivery.giveBack();
-    this.#finish({ ok: false, error: reason });
+  /** Takes it back from the application, at no cost in attempts. `error` is for the hooks. */
+  giveBack(reason: ReturnReason, error: HoldMQError): void {
+    this.delivery.giveBack(reason);
+    this.#finish({ ok: false, error });
   }
 
   onAbort(_delivery: Delivery, reason: HoldMQError): void {

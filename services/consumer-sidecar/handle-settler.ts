@@ -1,0 +1,89 @@
+import type { NackOptions } from '../client/consumer/delivery';
+import { checkDurationMs } from '../client/consumer/verdicts';
+import { LIMITS } from '../protocol/limits';
+import type { Caller } from '../runtime/security/caller';
+import type { HeldDelivery, HeldDeliveryOwner } from './held-delivery';
+import { batchKeyOf, parseReceiptHandle, type ParsedHandle } from './receipt-handle';
+import type { RecentReceipts } from './recent-receipts';
+import type { SettleAction, SettleBatcher } from './settle-batcher';
+
+const ACK: SettleAction = { kind: 'SETTLEMENT_KIND_HANDLED' };
+/** So that one call cannot fan out without bound. */
+const QUEUES_AT_ONCE = 32;
+
+export function requireConsumeRights(
+  caller: Caller,
+  { group = '', topic = '' }: { group?: string; topic?: string },
+): void {
+  caller.require('consume', 'group', group);
+  caller.require('consume', 'topic', topic);
+}
+
+/**
+ * Settles deliveries by their receipt handles. One that a member of this sidecar holds is settled through that member.
+ * Any other goes to its broker: a receipt, another sidecar's delivery, or one that has been aborted. So does one that
+ * comes up another stream than it went down (`via`), because the application that has it now must be told to stop.
+ */
+export class HandleSettler {
+  constructor(
+    private readonly held: ReadonlyMap<string, HeldDelivery>,
+    private readonly recent: RecentReceipts,
+    private readonly batcher: SettleBatcher,
+  ) {}
+
+  /** Resolves once all are on disk. If one is malformed or not the caller's to settle, none is settled. */
+  async ack(caller: Caller, handles: readonly string[], via?: HeldDeliveryOwner): Promise<void> {
+    caller.requireSomeRight();
+    const found = handles.map((handle) => this.#find(caller, handle, via));
+    const confirmations = new Set<Promise<void>>();
+    const byQueue = new Map<string, ParsedHandle[]>();
+    for (const item of found) {
+      if ('delivery' in item) {
+        confirmations.add(item.ackDurably());
+        continue;
+      }
+      const key = batchKeyOf(item);
+      if (!byQueue.has(key)) byQueue.set(key, []);
+      byQueue.get(key)!.push(item);
+    }
+    await Promise.all([...confirmations, this.#ackAtBrokers([...byQueue.values()])]);
+    for (const handle of handles) this.recent.end(handle.trim(), { ok: true });
+  }
+
+  async nack(caller: Caller, handle: string, options: NackOptions, via?: HeldDeliveryOwner): Promise<void> {
+    const item = this.#find(caller, handle, via);
+    const { deadLetter } = options;
+    const delayMs = options.delayMs === undefined ? undefined : checkDurationMs('retry delay', options.delayMs);
+    const error = options.error.slice(0, LIMITS.errorCharacters) || 'The application gave no reason.';
+    if ('delivery' in item) return item.nack({ error, delayMs, deadLetter });
+    await this.batcher.settle(item, { kind: 'SETTLEMENT_KIND_FAILED', error, delayMs, deadLetter });
+    this.recent.end(handle.trim(), { ok: false, error: new Error(error) });
+  }
+
+  async extend(caller: Caller, handle: string, requestedMs: number): Promise<void> {
+    const item = this.#find(caller, handle);
+    const timeoutMs = checkDurationMs('timeout', requestedMs);
+    if ('delivery' in item) return item.delivery.extend(timeoutMs);
+    await this.batcher.settle(item, { kind: 'SETTLEMENT_KIND_EXTENDED', timeoutMs });
+    this.recent.extend(handle.trim(), timeoutMs);
+  }
+
+  #find(caller: Caller, handle: string, via?: HeldDeliveryOwner): HeldDelivery | ParsedHandle {
+    caller.requireSomeRight();
+    const held = this.held.get(handle);
+    const found = held && (!via || held.owner === via) ? held : parseReceiptHandle(handle);
+    requireConsumeRights(caller, 'delivery' in found ? found.owner : found);
+    return found;
+  }
+
+  /** A refusal does not stop the rest. */
+  async #ackAtBrokers(queues: readonly (readonly ParsedHandle[])[]): Promise<void> {
+    let refusal: PromiseRejectedResult | undefined;
+    for (let at = 0; at < queues.length; at += QUEUES_AT_ONCE) {
+      const handles = queues.slice(at, at + QUEUES_AT_ONCE).flat();
+      const outcomes = await Promise.allSettled(handles.map((handle) => this.batcher.settle(handle, ACK)));
+      refusal ??= outcomes.find((outcome) => outcome.status === 'rejected');
+    }
+    if (refusal) throw refusal.reason;
+  }
+}
