@@ -1,4 +1,4 @@
-import { errorFromWire, HoldMQError, quote } from '../protocol/errors';
+import { HoldMQError, quote } from '../protocol/errors';
 import type * as wire from '../protocol/generated/wire';
 import { BROKER_SERVICE } from '../protocol/services';
 import { TIMING } from '../protocol/timing';
@@ -8,42 +8,37 @@ import type { Cluster } from './cluster/cluster';
 
 /** Keeps a frame under the broker's limit even if each request has the longest filter or error text. */
 const REQUESTS_PER_FRAME = 256;
-/** A join can have eight filters. */
-const REQUESTS_PER_JOIN = 8;
 
-/** Called once, and never from within the call that made the request. */
-export type OnAnswer<Answer> = (answer: Answer | HoldMQError) => void;
+/** Cuts a list of requests into those of each frame. `weightOf` says how many plain requests one counts as. */
+export function inFrames<Request>(requests: readonly Request[], weightOf?: (request: Request) => number): Request[][] {
+  const frames: Request[][] = [];
+  let weight = Infinity;
+  for (const request of requests) {
+    if (weight >= REQUESTS_PER_FRAME) {
+      frames.push([]);
+      weight = 0;
+    }
+    frames.at(-1)!.push(request);
+    weight += weightOf?.(request) ?? 1;
+  }
+  return frames;
+}
 
 export interface ConsumeStreamListener {
-  onOpen?(): void;
-  /** The stream is lost. Next, every request that it had not answered fails with this error. */
-  onClose?(error: HoldMQError): void;
-  onEvent?(event: wire.SessionEvent): void;
+  onOpen(): void;
+  /** The stream is lost, with every request that it had not answered. */
+  onClose(error: HoldMQError): void;
+  onFrame(frame: wire.ConsumeResponse): void;
   /** The broker heard the stream after this monotonic time. */
-  onHeard?(sinceMs: number): void;
+  onHeard(sinceMs: number): void;
 }
 
-type Frame = Required<Pick<wire.ConsumeRequestInput, 'pulls' | 'cancelledPulls' | 'ping'>>;
-
-interface Pending {
-  readonly onAnswer: OnAnswer<never>;
-  readonly deadlineMs: number;
-}
-
-/**
- * All of one reader's requests to one broker. They leave in one frame per turn of the event loop. The stream is
- * dialled again whenever it closes or falls silent, and requests made meanwhile go with the next.
- */
+/** A consumer's `Consume` stream to one broker. It is dialled again whenever it closes or falls silent. */
 export class ConsumeStream {
   readonly #stream: PersistentStream<wire.ConsumeRequestInput, wire.ConsumeResponse>;
   readonly #clock: Clock;
   readonly #heartbeat: Timer;
   readonly #stopFollowing: () => void;
-  #pending = new Map<number, Pending>();
-  #frames: Frame[] = [];
-  #requestsInFrame = 0;
-  #flushScheduled = false;
-  #lastRequestId = 0;
   #heardAtMs = 0;
   /** Heartbeats since the broker was last heard. Time in which this process did not run is not held against it. */
   #unansweredBeats = 0;
@@ -54,8 +49,7 @@ export class ConsumeStream {
   constructor(
     cluster: Cluster,
     private readonly broker: string,
-    private readonly pullTimeoutMs: number,
-    private readonly listener: ConsumeStreamListener = {},
+    private readonly listener: ConsumeStreamListener,
   ) {
     this.#clock = cluster.environment.clock;
     this.#stream = new PersistentStream<wire.ConsumeRequestInput, wire.ConsumeResponse>(
@@ -64,7 +58,7 @@ export class ConsumeStream {
       {
         onOpen: () => this.#opened(),
         onFrame: (frame) => this.#received(frame),
-        onClose: (error) => this.#lost(error ?? this.#trouble('UNAVAILABLE', 'ended the stream')),
+        onClose: (error) => listener.onClose(error ?? this.#trouble('UNAVAILABLE', 'ended the stream')),
       },
       cluster.environment,
     );
@@ -83,66 +77,16 @@ export class ConsumeStream {
     return this.#goingAway;
   }
 
-  /** A read by offset. It sets and returns the request's id. */
-  pull(request: wire.PullRequestInput, onAnswer: OnAnswer<wire.PullResponse>): number {
-    // Ids are 32 bits on the wire.
-    this.#lastRequestId = (this.#lastRequestId % 0x3fffffff) + 1;
-    request.requestId = this.#lastRequestId;
-    this.#frame().pulls.push(request);
-    this.#pending.set(request.requestId, { onAnswer, deadlineMs: this.#clock.monotonicMs() + this.pullTimeoutMs });
-    return request.requestId;
+  /** Between streams, the frame is dropped. */
+  send(frame: wire.ConsumeRequestInput): void {
+    this.#stream.current?.send(frame);
   }
 
-  /** Sends at once, on the stream that is open. The answers come to `onEvent`. */
-  sendForSessions(requests: readonly wire.SessionRequestInput[]): void {
-    let sessions: wire.SessionRequestInput[] = [];
-    let weight = 0;
-    for (const request of requests) {
-      sessions.push(request);
-      weight += 1 + (request.settlements?.length ?? 0) + (request.join ? REQUESTS_PER_JOIN : 0);
-      if (weight < REQUESTS_PER_FRAME && request !== requests.at(-1)) continue;
-      this.#stream.current?.send({ sessions });
-      sessions = [];
-      weight = 0;
-    }
-  }
-
-  /** The pull will not be answered. */
-  cancelPull(requestId: number): void {
-    if (this.#pending.delete(requestId)) this.#frame().cancelledPulls.push(requestId);
-  }
-
-  /** Fails the unanswered requests, and any later ones, with `CLOSED`. */
   close(): void {
     this.#closed = true;
     this.#heartbeat.cancel();
     this.#stopFollowing();
     this.#stream.stop();
-    this.#scheduleFlush();
-  }
-
-  /** The frame that the next request goes in. */
-  #frame(): Frame {
-    if (this.#frames.length === 0 || this.#requestsInFrame === REQUESTS_PER_FRAME) {
-      this.#frames.push({ pulls: [], cancelledPulls: [], ping: 0 });
-      this.#requestsInFrame = 0;
-    }
-    this.#requestsInFrame++;
-    this.#scheduleFlush();
-    return this.#frames.at(-1)!;
-  }
-
-  #scheduleFlush(): void {
-    if (this.#flushScheduled) return;
-    this.#flushScheduled = true;
-    this.#clock.atTurnEnd(() => this.#flush());
-  }
-
-  #flush(): void {
-    this.#flushScheduled = false;
-    const stream = this.#stream.current;
-    if (stream) for (const frame of this.#frames.splice(0)) stream.send(frame);
-    else if (this.#closed) this.#fail(this.#takePending(), new HoldMQError('CLOSED', 'The consumer was closed.', ''));
   }
 
   #opened(): void {
@@ -150,46 +94,30 @@ export class ConsumeStream {
     this.#unansweredBeats = 0;
     this.#heardAtMs = this.#clock.monotonicMs();
     this.#ping();
-    this.listener.onOpen?.();
+    this.listener.onOpen();
   }
 
   /** A ping is the time at which it was made, plus one so that it is never 0. */
   #ping(): void {
-    this.#frame().ping = Math.floor(this.#clock.monotonicMs()) + 1;
+    this.send({ ping: Math.floor(this.#clock.monotonicMs()) + 1 });
   }
 
   #received(frame: wire.ConsumeResponse): void {
     this.#goingAway = frame.goingAway || (this.#goingAway && this.#answered);
     this.#answered = true;
-    for (const pull of frame.pulls) this.#answer(pull.requestId, pull);
-    for (const outcome of frame.outcomes) {
-      this.#answer(outcome.requestId, outcome.error ? errorFromWire(outcome.error) : outcome);
-    }
-    for (const event of frame.events) this.listener.onEvent?.(event);
+    this.listener.onFrame(frame);
     if (frame.pong === 0) return;
     this.#unansweredBeats = 0;
     this.#heardAtMs = Math.max(this.#heardAtMs, frame.pong - 1);
-    this.listener.onHeard?.(frame.pong - 1);
-  }
-
-  #answer(requestId: number, answer: object): void {
-    const pending = this.#pending.get(requestId);
-    this.#pending.delete(requestId);
-    pending?.onAnswer(answer as never);
+    this.listener.onHeard(frame.pong - 1);
   }
 
   #beat(): void {
-    const nowMs = this.#clock.monotonicMs();
     if (!this.open) return;
     if (++this.#unansweredBeats * TIMING.heartbeatMs >= TIMING.silenceMs) {
       return this.#redial(this.#trouble('TIMEOUT', 'has fallen silent'));
     }
     this.#ping();
-    for (const [requestId, { onAnswer, deadlineMs }] of this.#pending) {
-      if (deadlineMs > nowMs) continue;
-      this.cancelPull(requestId);
-      onAnswer(this.#trouble('TIMEOUT', 'did not answer a pull in time'));
-    }
   }
 
   /** A stream that found the restarted broker before namesrv told of it is left alone. */
@@ -211,25 +139,8 @@ export class ConsumeStream {
 
   #redial(reason: HoldMQError): void {
     this.#stream.stop();
-    this.#lost(reason);
+    this.listener.onClose(reason);
     if (!this.#closed) this.#stream.dial();
-  }
-
-  #lost(error: HoldMQError): void {
-    const pending = this.#takePending();
-    this.listener.onClose?.(error);
-    this.#fail(pending, error);
-  }
-
-  #takePending(): Iterable<Pending> {
-    const pending = this.#pending;
-    this.#pending = new Map();
-    this.#frames = [];
-    return pending.values();
-  }
-
-  #fail(requests: Iterable<Pending>, error: HoldMQError): void {
-    for (const { onAnswer } of requests) onAnswer(error);
   }
 
   #trouble(code: 'TIMEOUT' | 'UNAVAILABLE', what: string): HoldMQError {

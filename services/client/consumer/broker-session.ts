@@ -8,6 +8,8 @@ import type { Delivery, Settler, Verdict } from './delivery';
 import { PendingAcks } from './pending-acks';
 import { PendingSettlements } from './pending-settlements';
 import type { BufferCounts } from './process-queue';
+import type { Puller } from './pull-link';
+import { nextRequestId, PullState, type PullTimers } from './pull-state';
 import type { PullBudget } from './read-ahead';
 import { SessionBuffer, type MessageBuffer } from './session-buffer';
 
@@ -37,16 +39,13 @@ export interface SessionPlan {
 }
 
 /** What a session asks of its surroundings. None of these may call back into it. */
-export interface SessionHost {
+export interface SessionHost extends PullTimers {
   /** The fields of a join that do not depend on the session's state. */
   describeJoin(): wire.JoinInput;
   /** Whether the consumer's memory is used up, so that what arrives must go back. */
   isFull(): boolean;
-  backoffMs(failures: number): number;
   /** `drain` has something to say, or may have. */
   onOutput(session: BrokerSession): void;
-  /** Call `onAlarm` no later than this monotonic time. */
-  ringBy(atMs: number): void;
   onReady(session: BrokerSession, queue: MessageBuffer): void;
   onIsolated(session: BrokerSession, entry: BufferedMessage): void;
   /** Its phase, or whether it is caught up, has changed. */
@@ -58,12 +57,9 @@ export interface SessionHost {
   warn(error: HoldMQError): HoldMQError;
 }
 
-/** The pull that is open. */
-interface OpenPull {
-  readonly requestId: number;
-  readonly sentAtMs: number;
+/** What a session remembers of its open pull. */
+interface PullDetails {
   readonly idle: boolean;
-  readonly isHeld: boolean;
   readonly fullQueues: number;
   /** The broker has been asked to end it. */
   ending: boolean;
@@ -82,12 +78,10 @@ const takenBack = (): HoldMQError =>
  * One member's session with one broker for one topic, as a state machine without I/O. Events come in through its methods,
  * with the time. What it has to say to the broker comes out of `drain`, once in each turn of the event loop.
  */
-export class BrokerSession implements Settler {
+export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> {
   readonly buffer: SessionBuffer;
   /** The highest that has come with messages. Handlers get this, so it never falls for a key. */
   epoch = 0;
-  /** Whether the broker's last word was that nothing more is waiting. */
-  caughtUp = false;
   /** Why the last join was refused. */
   refusal: HoldMQError | undefined;
   /** Whether the broker has ever answered a join. */
@@ -98,7 +92,7 @@ export class BrokerSession implements Settler {
   #plan: SessionPlan = { wanted: false, paused: false, ownedQueues: [], pullBatchSize: 1 };
   readonly #acks = new PendingAcks();
   readonly #settlements = new PendingSettlements();
-  #pull: OpenPull | undefined;
+  readonly #pull: PullState<PullDetails>;
   /** A message that is to run alone, until the broker has heard that it starts. */
   #starting: { readonly entry: BufferedMessage; readonly onHeard: () => void; requestId?: number } | undefined;
   #resets: wire.QueueReset[] = [];
@@ -107,9 +101,6 @@ export class BrokerSession implements Settler {
   #resumes = false;
   #joins = 0;
   #lastRequestId = 0;
-  #failures = 0;
-  /** After a refusal, nothing is sent before this time. */
-  #quietUntilMs = 0;
   #nextDeadlineMs = Infinity;
 
   constructor(
@@ -123,6 +114,15 @@ export class BrokerSession implements Settler {
     private readonly host: SessionHost,
   ) {
     this.buffer = new SessionBuffer(topic, broker, settings, totals);
+    this.#pull = new PullState(settings.consumerTimeoutMillisWhenSuspend, host);
+  }
+
+  get caughtUp(): boolean {
+    return this.#pull.caughtUp;
+  }
+
+  get isBehind(): boolean {
+    return this.isActive && !this.caughtUp;
   }
 
   get isJoined(): boolean {
@@ -134,9 +134,8 @@ export class BrokerSession implements Settler {
     return this.#phase === 'joined' && this.#plan.wanted && !this.#plan.paused;
   }
 
-  /** `none`: it would pull if the consumer had room. `reading-ahead`: it would pull anew if the consumer fell idle. */
   get pullState(): 'none' | 'reading-ahead' | 'settled' {
-    const pull = this.#pull;
+    const pull = this.#pull.open;
     if (!this.isActive || pull?.ending || (pull?.idle && pull.fullQueues === 0)) return 'settled';
     return pull ? 'reading-ahead' : 'none';
   }
@@ -147,7 +146,7 @@ export class BrokerSession implements Settler {
 
   /** How many of its queues it is not pulling, for lack of room. */
   get pausedQueues(): number {
-    return this.pullState === 'none' ? Math.max(1, this.ownedQueues) : (this.#pull?.fullQueues ?? 0);
+    return this.pullState === 'none' ? Math.max(1, this.ownedQueues) : (this.#pull.open?.fullQueues ?? 0);
   }
 
   get unconfirmedAcks(): number {
@@ -208,9 +207,7 @@ export class BrokerSession implements Settler {
 
   onAlarm(nowMs: number): void {
     if (nowMs >= this.#nextDeadlineMs) this.#timeOutDeliveries(nowMs);
-    const pullEndsAtMs = (this.#pull?.sentAtMs ?? Infinity) + this.settings.consumerTimeoutMillisWhenSuspend;
-    if (nowMs >= pullEndsAtMs) this.#setPull(undefined);
-    else this.host.ringBy(pullEndsAtMs);
+    if (this.#pull.hasTimedOut(nowMs)) this.#dropPull();
     this.host.ringBy(this.#nextDeadlineMs);
     this.host.onOutput(this);
   }
@@ -266,13 +263,8 @@ export class BrokerSession implements Settler {
     this.host.onOutput(this);
   }
 
-  /** What to send now. Call it only while there is a stream. `sharers` is how many sessions draw on the budget. */
   drain(nowMs: number, budget: PullBudget, sharers: number): wire.SessionRequestInput | undefined {
-    if (this.#phase === 'joining') return undefined;
-    if (nowMs < this.#quietUntilMs) {
-      this.host.ringBy(this.#quietUntilMs);
-      return undefined;
-    }
+    if (this.#phase === 'joining' || !this.#pull.maySend(nowMs)) return undefined;
     const request: wire.SessionRequestInput = {};
     const acks = this.#acks.send(this.#nextRequestId);
     if (acks.length > 0) request.acks = acks;
@@ -318,25 +310,24 @@ export class BrokerSession implements Settler {
   }
 
   #drainPull(request: wire.SessionRequestInput, nowMs: number, budget: PullBudget, sharers: number): void {
-    const open = this.#pull;
+    const { open } = this.#pull;
     const wantsMore = this.isActive && budget.messages > 0;
     if (open) {
       const isStale = !this.isActive || (wantsMore && this.#hasMoreRoomThan(open, budget));
       if (!isStale || open.ending) return;
-      request.endPull = true;
-      this.#setPull({ ...open, ending: true });
+      request.endPull = open.ending = true;
     } else if (wantsMore) {
       const { idle, capacity, allCrowded } = budget;
       const room = this.buffer.roomFor(budget, sharers, this.#plan.pullBatchSize);
-      const requestId = this.#nextRequestId();
-      const [holdMs, isHeld] = [this.settings.brokerSuspendMaxTimeMillis, this.caughtUp];
+      const details = { idle, fullQueues: room.fullQueues.length, ending: false };
+      const { requestId, isHeld } = this.#pull.begin(this.#nextRequestId(), nowMs, details);
+      const holdMs = this.settings.brokerSuspendMaxTimeMillis;
       request.pull = { requestId, ...room, idle, capacity, allCrowded, holdMs, endWhenCaughtUp: !isHeld };
-      this.#setPull({ requestId, sentAtMs: nowMs, idle, isHeld, fullQueues: room.fullQueues.length, ending: false });
-      this.host.ringBy(nowMs + this.settings.consumerTimeoutMillisWhenSuspend);
     }
+    if (request.pull ?? request.endPull) this.host.onChange(this);
   }
 
-  #hasMoreRoomThan({ idle, fullQueues }: OpenPull, budget: PullBudget): boolean {
+  #hasMoreRoomThan({ idle, fullQueues }: PullDetails, budget: PullBudget): boolean {
     if (budget.idle && !idle) return true;
     return fullQueues > 0 && this.buffer.roomFor(budget, 1, this.#plan.pullBatchSize).fullQueues.length < fullQueues;
   }
@@ -345,7 +336,7 @@ export class BrokerSession implements Settler {
     this.refusal = undefined;
     this.answered = true;
     this.#resumes = true;
-    this.#failures = 0;
+    this.#pull.onAnswered(false);
     this.#ownedAreSent = false;
     this.#enter('joined');
     this.offerReady();
@@ -367,17 +358,17 @@ export class BrokerSession implements Settler {
   }
 
   #onPullEnd({ requestId, caughtUp }: wire.PullEnd, nowMs: number): void {
-    if (this.#pull?.requestId !== requestId) return;
-    if (!this.#pull.isHeld) this.host.onPulled(nowMs - this.#pull.sentAtMs);
-    this.caughtUp = caughtUp;
-    this.#failures = 0;
-    this.#setPull(undefined);
+    const { open } = this.#pull;
+    if (open?.requestId !== requestId) return;
+    if (!open.isHeld) this.host.onPulled(nowMs - open.sentAtMs);
+    this.#pull.onAnswered(caughtUp);
+    this.host.onChange(this);
   }
 
   #onOutcome({ requestId, error: refusal }: wire.Outcome, nowMs: number): void {
     const error = refusal ? errorFromWire(refusal) : undefined;
     if (this.#acks.isAbout(requestId)) this.#acks.onOutcome(requestId, error);
-    else if (this.#pull?.requestId === requestId) this.#setPull(undefined);
+    else if (this.#pull.open?.requestId === requestId) this.#dropPull();
     else if (this.#starting?.requestId === requestId) this.#onStartHeard();
     else this.#onSettled(requestId, error);
     if (error && error.code !== 'CURSOR_RESET' && error.code !== 'LEASE_LOST') this.#backOff(error, nowMs);
@@ -430,7 +421,7 @@ export class BrokerSession implements Settler {
     this.buffer.clear(reason, reset.queueId);
     this.#settlements.failUnsent(reason, ({ entries }) => entries[0]!.origin.queueId === reset.queueId);
     this.#resets.push(reset);
-    this.caughtUp = false;
+    this.#pull.caughtUp = false;
     this.#changed();
   }
 
@@ -464,9 +455,8 @@ export class BrokerSession implements Settler {
   #enter(phase: Phase): void {
     this.#phase = phase;
     this.#resumes &&= phase !== 'out';
-    this.#pull = undefined;
+    this.#pull.reset();
     this.#surplusIsSent = false;
-    this.caughtUp = false;
     if (this.#starting) this.#starting.requestId = undefined;
     this.#changed();
   }
@@ -520,13 +510,13 @@ export class BrokerSession implements Settler {
     return this.buffer.counts.running === 0 && this.#settlements.isEmpty;
   }
 
-  #setPull(pull: OpenPull | undefined): void {
-    this.#pull = pull;
+  #dropPull(): void {
+    this.#pull.reset();
     this.host.onChange(this);
   }
 
   #backOff(error: HoldMQError, nowMs: number): HoldMQError {
-    this.#quietUntilMs = nowMs + this.host.backoffMs(++this.#failures);
+    this.#pull.backOff(nowMs);
     return PASSING_REFUSALS.has(error.code) ? error : this.host.warn(error);
   }
 
@@ -535,7 +525,7 @@ export class BrokerSession implements Settler {
     this.host.onOutput(this);
   }
 
-  readonly #nextRequestId = (): number => (this.#lastRequestId = (this.#lastRequestId % 0x3fffffff) + 1);
+  readonly #nextRequestId = (): number => (this.#lastRequestId = nextRequestId(this.#lastRequestId));
 
   #missed({ missed, queueId }: wire.LeasedMessages): HoldMQError {
     const problem = `Retention deleted ${missed} messages of ${this.#describe(queueId)} before this consumer read them.`;

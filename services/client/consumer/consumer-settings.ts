@@ -10,6 +10,7 @@ export const DEFAULT_HANDLER_TIMEOUT_MS = 15 * 60_000;
 /** Leaves time to commit within the 30 s that Kubernetes gives a pod to stop. */
 export const DEFAULT_DRAIN_TIMEOUT_MS = 25_000;
 
+export const DEFAULT_BUFFER_BYTES = 64 * MIB;
 const MAX_BUFFERED_PER_QUEUE = 65_535;
 
 export interface ConsumerOptions extends PullOptions {
@@ -85,7 +86,7 @@ export function resolveConsumerSettings(options: ConsumerOptions, nowMs: number)
     retry: retryOf(options),
     pullThresholdForQueue: read('pullThresholdForQueue', 1000, { max: MAX_BUFFERED_PER_QUEUE }),
     bufferBytesPerQueue: read('bufferBytesPerQueue', 8 * MIB),
-    bufferBytes: read('bufferBytes', 64 * MIB),
+    bufferBytes: read('bufferBytes', DEFAULT_BUFFER_BYTES),
     drainTimeoutMs: read('drainTimeoutMs', DEFAULT_DRAIN_TIMEOUT_MS, { min: 0 }),
     sessionTimeoutMs: read('sessionTimeoutMs', TIMING.silenceMs, {
       min: TIMING.silenceMs,

@@ -2,13 +2,8 @@ import type { BrokerSession } from './broker-session';
 import type { BufferedMessage } from './buffered-message';
 import { DEFAULT_HANDLER_TIMEOUT_MS } from './consumer-settings';
 import { Delivery, type DeliveryOwner, type Demand } from './delivery';
-import { Fifo } from './fifo';
+import { QueueTurns } from './queue-turns';
 import type { MessageBuffer } from './session-buffer';
-
-interface ReadyQueue {
-  readonly session: BrokerSession;
-  readonly queue: MessageBuffer;
-}
 
 /** A message that was in two crashes, and so is to be handled with nothing beside it. */
 export interface IsolatedMessage {
@@ -18,8 +13,7 @@ export interface IsolatedMessage {
 
 /** The messages of one consumer that could start now. Their queues take turns. */
 export class ReadyMessages {
-  readonly #turns = new Fifo<ReadyQueue>();
-  readonly #listed = new Set<MessageBuffer>();
+  readonly #turns = new QueueTurns<BrokerSession, BufferedMessage>();
   #isolated: IsolatedMessage[] = [];
   /** Each session announces one start at a time. */
   readonly #claimed = new Map<BrokerSession, IsolatedMessage>();
@@ -28,15 +22,12 @@ export class ReadyMessages {
   constructor(readonly mayStart: (session: BrokerSession, nowMs: number) => boolean) {}
 
   get mayHaveAny(): boolean {
-    return this.#listed.size > 0 || this.#isolated.length > 0;
+    return this.#turns.mayHaveAny || this.#isolated.length > 0;
   }
 
   /** Returns whether the queue has anything that was not known to be ready. */
   add(session: BrokerSession, queue: MessageBuffer): boolean {
-    if (this.#listed.has(queue) || !queue.next()) return false;
-    this.#listed.add(queue);
-    this.#turns.push({ session, queue });
-    return true;
+    return this.#turns.add(session, queue);
   }
 
   addIsolated(message: IsolatedMessage): void {
@@ -58,14 +49,12 @@ export class ReadyMessages {
 
   take(demand: Demand, owner: DeliveryOwner, nowMs: number): Delivery[] {
     const take = new Take(demand, owner, nowMs);
-    for (let turn; !take.isFull && (turn = this.#turns.shift());) {
-      const { session, queue } = turn;
+    const wantsMore = (): boolean => !take.isFull && !(demand.batch && take.deliveries.length > 0);
+    this.#turns.serve(wantsMore, (session, queue) => {
       const mayStart = this.mayStart(session, nowMs);
       if (mayStart) take.from(session, queue);
-      if (mayStart && queue.next()) this.#turns.push(turn);
-      else this.#listed.delete(queue);
-      if (demand.batch && take.deliveries.length > 0) break;
-    }
+      return mayStart;
+    });
     return take.deliveries;
   }
 

@@ -2,20 +2,12 @@ import { HoldMQError, quote, topicNotFound } from '../../protocol/errors';
 import type { Filter, StartMark } from '../../protocol/generated/wire';
 import type { Cluster } from '../cluster/cluster';
 import type { Route, TopicRoute } from '../cluster/route';
-import type { ConsumeStream } from '../consume-stream';
 import type { MessageQueue } from '../received-message';
-import { GroupCursor } from './group-cursor';
-import { QueueReader, type Place, type ReaderServices } from './queue-reader';
+import { GroupCursors } from './group-cursor';
+import type { Place, QueueReader } from './queue-reader';
+import type { ReaderDriver } from './reader-driver';
 
 export type QueueName = Pick<MessageQueue, 'broker' | 'queueId'>;
-
-export interface AssignmentServices extends ReaderServices {
-  readonly cluster: Cluster;
-  readonly memberId: string;
-  stream(broker: string): ConsumeStream;
-  /** Some broker may have no readers any more. */
-  onReadersChanged(): void;
-}
 
 export interface Plan {
   readonly topic: string;
@@ -38,7 +30,9 @@ function placeOf(marks: readonly StartMark[], { broker, queueId }: QueueName): P
 
 /** The queues that a PullConsumer reads of one topic, kept in step with its route. */
 export class Assignment {
-  readonly #queues = new Map<string, { readonly reader: QueueReader; readonly cursor?: GroupCursor }>();
+  readonly #readers = new Map<string, QueueReader>();
+  /** By broker. Empty without a group. */
+  readonly #cursors = new Map<string, GroupCursors>();
   readonly #chosen: ReadonlySet<string> | undefined;
   readonly #stopWatching: () => void;
   #topicId: string;
@@ -47,27 +41,24 @@ export class Assignment {
   constructor(
     readonly plan: Plan,
     route: TopicRoute,
-    private readonly services: AssignmentServices,
+    private readonly cluster: Cluster,
+    private readonly driver: ReaderDriver,
   ) {
     this.#chosen = plan.queues && new Set(plan.queues.map(keyOf));
     this.#topicId = route.topic.id;
     this.#start = plan.start;
-    this.#stopWatching = services.cluster.watchRoute(plan.topic, {
+    this.#stopWatching = cluster.watchRoute(plan.topic, {
       onRoute: (next) => {
         this.#follow(next);
-        services.onReadersChanged();
+        driver.closeUnusedLinks();
       },
-      onError: (error: HoldMQError) => error.retryable || services.inbox.report(error),
+      onError: (error: HoldMQError) => error.retryable || driver.report(error),
     });
     this.#follow(route);
   }
 
-  get queues(): MessageQueue[] {
-    return Array.from(this.#queues.values(), ({ reader }) => reader.queue);
-  }
-
   get behind(): HoldMQError | undefined {
-    const late = [...this.#queues.values()].map(({ reader }) => reader).filter(({ caughtUp }) => !caughtUp);
+    const late = [...this.#readers.values()].filter(({ caughtUp }) => !caughtUp);
     const trouble = late.find((reader) => reader.trouble)?.trouble;
     if (trouble || !late[0]) return trouble;
     const { topic, broker, queueId } = late[0].queue;
@@ -76,16 +67,16 @@ export class Assignment {
   }
 
   reader(queue: QueueName): QueueReader | undefined {
-    return this.#queues.get(keyOf(queue))?.reader;
+    return this.#readers.get(keyOf(queue));
   }
 
   seek(marks: readonly StartMark[]): void {
     this.#start = marks;
-    for (const { reader } of this.#queues.values()) reader.seek(placeOf(marks, reader.queue));
+    for (const reader of this.#readers.values()) reader.seek(placeOf(marks, reader.queue));
   }
 
   async commit(): Promise<void> {
-    await Promise.all([...this.#queues.values()].flatMap(({ cursor }) => cursor?.commit() ?? []));
+    await Promise.all(Array.from(this.#cursors.values(), (cursors) => cursors.commit()));
   }
 
   stop(): void {
@@ -96,7 +87,7 @@ export class Assignment {
   #follow({ topic, brokers }: Route): void {
     if (topic?.id !== this.#topicId) {
       // A topic made again under this name is read from its beginning.
-      if (this.#queues.size > 0) this.services.inbox.report(topicNotFound(this.plan.topic));
+      if (this.#readers.size > 0) this.driver.report(topicNotFound(this.plan.topic));
       this.#keepOnly(new Set());
       this.#start = [];
     }
@@ -104,25 +95,27 @@ export class Assignment {
     this.#topicId = topic.id;
     const wanted = queuesOf({ topic, brokers }).filter((queue) => this.#chosen?.has(keyOf(queue)) ?? true);
     this.#keepOnly(new Set(wanted.map(keyOf)));
-    for (const queue of wanted) if (!this.#queues.has(keyOf(queue))) this.#open(queue);
+    for (const queue of wanted) if (!this.#readers.has(keyOf(queue))) this.#open(queue);
   }
 
   #open(queue: QueueName): void {
     const { topic, filter, group } = this.plan;
-    const { services } = this;
-    const stream = services.stream(queue.broker);
-    const reader = new QueueReader({ topic, ...queue }, filter, stream, services);
-    if (group === undefined) reader.seek(placeOf(this.#start, queue));
-    const cursor = group === undefined ? undefined : new GroupCursor(group, reader, services);
-    this.#queues.set(keyOf(queue), { reader, cursor });
+    const reader = this.driver.open({ topic, ...queue }, filter);
+    this.#readers.set(keyOf(queue), reader);
+    if (group === undefined) return reader.seek(placeOf(this.#start, queue));
+    const { broker } = queue;
+    const report = (error: HoldMQError): void => this.driver.report(error);
+    const cursors = this.#cursors.get(broker) ?? new GroupCursors(this.cluster, { group, topic, broker }, report);
+    this.#cursors.set(broker, cursors);
+    cursors.add(reader);
   }
 
   #keepOnly(keys: ReadonlySet<string>): void {
-    for (const [key, { reader, cursor }] of this.#queues) {
+    for (const [key, reader] of this.#readers) {
       if (keys.has(key)) continue;
-      reader.stop();
-      cursor?.stop();
-      this.#queues.delete(key);
+      this.driver.remove(reader);
+      this.#cursors.get(reader.broker)?.remove(reader);
+      this.#readers.delete(key);
     }
   }
 }

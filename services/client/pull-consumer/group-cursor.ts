@@ -1,59 +1,78 @@
-import { asHoldMQError } from '../../protocol/errors';
+import { asHoldMQError, type HoldMQError } from '../../protocol/errors';
 import { BROKER_SERVICE } from '../../protocol/services';
 import { backoffMs } from '../../runtime/backoff';
-import type { Timer } from '../../runtime/clock';
+import { nextTurn, sleep } from '../../runtime/clock';
 import type { Cluster } from '../cluster/cluster';
 import { mayPass } from '../cluster/route';
-import type { Inbox } from './inbox';
 import type { QueueReader } from './queue-reader';
 
-/** A group's cursor on one queue: where its reader starts, and what `commit` moves. */
-export class GroupCursor {
-  #token: string | undefined;
-  #committed = 0;
-  #retry: Timer | undefined;
-  #stopped = false;
+interface Cursor {
+  readonly token: string;
+  /** All before this offset is acknowledged. */
+  floor: number;
+}
+
+/** A group's cursors on one topic and broker: where its readers start, and what `commit` moves. */
+export class GroupCursors {
+  readonly #cursors = new Map<QueueReader, Cursor>();
+  /** The readers whose cursors the broker has yet to give. */
+  readonly #waiting = new Set<QueueReader>();
+  #isAsking = false;
 
   constructor(
-    private readonly group: string,
-    private readonly reader: QueueReader,
-    private readonly services: { readonly cluster: Cluster; readonly inbox: Inbox },
-  ) {
-    void this.#look(0);
+    private readonly cluster: Cluster,
+    private readonly names: { readonly group: string; readonly topic: string; readonly broker: string },
+    private readonly report: (error: HoldMQError) => void,
+  ) {}
+
+  /** The readers that are added together share one question to the broker. */
+  add(reader: QueueReader): void {
+    this.#waiting.add(reader);
+    if (!this.#isAsking) void this.#askUntilAnswered();
   }
 
-  /** Acknowledges all that lies before the reader's position. */
+  remove(reader: QueueReader): void {
+    this.#cursors.delete(reader);
+    this.#waiting.delete(reader);
+  }
+
+  /** Acknowledges all that lies before each reader's position. */
   async commit(): Promise<void> {
-    const { position = 0, queue } = this.reader;
-    if (this.#token === undefined || position <= this.#committed) return;
-    const ack = { cursorToken: this.#token, ranges: [this.#committed, position] };
-    await this.services.cluster.callBroker(queue.topic, queue.broker, BROKER_SERVICE.Settle, { ack });
-    this.#committed = Math.max(this.#committed, position);
+    await Promise.all(Array.from(this.#cursors, ([reader, cursor]) => this.#commit(cursor, reader.position ?? 0)));
   }
 
-  stop(): void {
-    this.#stopped = true;
-    this.#retry?.cancel();
+  async #commit(cursor: Cursor, position: number): Promise<void> {
+    if (position <= cursor.floor) return;
+    const ack = { cursorToken: cursor.token, ranges: [cursor.floor, position] };
+    await this.cluster.callBroker(this.names.topic, this.names.broker, BROKER_SERVICE.Settle, { ack });
+    cursor.floor = Math.max(cursor.floor, position);
   }
 
-  async #look(failures: number): Promise<void> {
-    const { cluster, inbox } = this.services;
-    const { topic, broker, queueId } = this.reader.queue;
-    try {
-      const { cursors } = await cluster.callBroker(topic, broker, BROKER_SERVICE.GetCursors, {
-        group: this.group,
-        topic,
-      });
-      if (this.#stopped) return;
-      this.#token = cursors[queueId]!.token;
-      this.#committed = cursors[queueId]!.floor;
-      if (!this.reader.started) this.reader.seek({ offset: this.#committed });
-    } catch (thrown) {
-      if (this.#stopped) return;
-      const error = asHoldMQError(thrown);
-      if (!mayPass(error) && error.code !== 'GROUP_NOT_FOUND') inbox.report(error);
-      const { clock, random } = cluster.environment;
-      this.#retry = clock.after(backoffMs(random, failures + 1), () => void this.#look(failures + 1));
+  async #askUntilAnswered(): Promise<void> {
+    const { clock, random } = this.cluster.environment;
+    this.#isAsking = true;
+    await nextTurn(clock);
+    for (let failures = 1; this.#waiting.size > 0; failures++) {
+      try {
+        await this.#startReaders([...this.#waiting]);
+      } catch (thrown) {
+        const error = asHoldMQError(thrown);
+        if (this.#waiting.size > 0 && !mayPass(error) && error.code !== 'GROUP_NOT_FOUND') this.report(error);
+      }
+      if (this.#waiting.size > 0) await sleep(clock, backoffMs(random, failures));
+    }
+    this.#isAsking = false;
+  }
+
+  /** A reader goes on waiting if the broker has not heard of its queue yet. */
+  async #startReaders(readers: readonly QueueReader[]): Promise<void> {
+    const { group, topic, broker } = this.names;
+    const { cursors } = await this.cluster.callBroker(topic, broker, BROKER_SERVICE.GetCursors, { group, topic });
+    for (const reader of readers) {
+      const cursor = cursors[reader.queue.queueId];
+      if (!cursor || !this.#waiting.delete(reader)) continue;
+      this.#cursors.set(reader, { ...cursor });
+      if (!reader.started) reader.seek({ offset: cursor.floor });
     }
   }
 }

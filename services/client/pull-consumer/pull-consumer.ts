@@ -1,16 +1,15 @@
-import { asHoldMQError, HoldMQError, quote } from '../../protocol/errors';
+import { HoldMQError, quote } from '../../protocol/errors';
 import { checkReadableTopic } from '../../protocol/names';
 import { useCluster, type ClientOptions, type Cluster } from '../cluster/cluster';
 import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
-import { ConsumeStream } from '../consume-stream';
 import { integerOption, invalidOption } from '../options';
-import { resolvePullSettings, type PullOptions } from '../pull-settings';
+import { resolvePullSettings, type PullOptions, type PullSettings } from '../pull-settings';
 import type { MessageQueue, ReceivedMessage } from '../received-message';
 import { refuseUnknownOptions } from '../unknown-names';
-import { Assignment, queuesOf, type AssignmentServices } from './assignment';
-import { Inbox } from './inbox';
+import { Assignment, queuesOf } from './assignment';
 import { planAssignment, type AssignOptions } from './plan';
 import type { Gap, QueueReader } from './queue-reader';
+import { ReaderDriver } from './reader-driver';
 
 interface GapOptions {
   /** Told when messages were deleted before they were read, or a queue was cut back. Default: log a warning. */
@@ -37,12 +36,10 @@ const notAssigned = (what: string): HoldMQError =>
 export class PullConsumer implements AsyncIterable<ReceivedMessage> {
   readonly #cluster: Cluster;
   readonly #release: () => void;
-  readonly #services: AssignmentServices;
-  readonly #inbox = new Inbox();
+  readonly #settings: PullSettings;
+  readonly #driver: ReaderDriver;
   /** By topic. */
   readonly #assignments = new Map<string, Assignment>();
-  /** By broker. */
-  readonly #streams = new Map<string, ConsumeStream>();
   /** The last `assign`, `unassign` or `seek`. They take effect in the order called, and `poll` waits for them. */
   #changing: Promise<unknown> | undefined;
   #closed = false;
@@ -54,22 +51,8 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
       onGap = (gap) => environment.logger.warn(gap, 'Reading resumed at another offset; messages may be missed.'),
     } = options;
     if (typeof onGap !== 'function') throw invalidOption('onGap', onGap, 'Give a function.');
-    this.#services = {
-      cluster: this.#cluster,
-      environment,
-      settings: resolvePullSettings(options),
-      inbox: this.#inbox,
-      memberId: environment.random.id(),
-      stream: (broker) => this.#stream(broker),
-      onReadersChanged: () => this.#closeUnusedStreams(),
-      onGap: (gap) => {
-        try {
-          onGap(gap);
-        } catch (thrown) {
-          this.#inbox.report(asHoldMQError(thrown));
-        }
-      },
-    };
+    this.#settings = resolvePullSettings(options);
+    this.#driver = new ReaderDriver(this.#cluster, this.#settings, onGap);
   }
 
   /** Why there may be more to read, such as a broker that is away. Undefined once every queue is read to its end. */
@@ -89,8 +72,8 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
       const { plan, route } = await planAssignment(this.#cluster, topic, options);
       if (this.#closed) throw closed();
       this.#assignments.get(topic)?.stop();
-      this.#assignments.set(topic, new Assignment(plan, route, this.#services));
-      this.#closeUnusedStreams();
+      this.#assignments.set(topic, new Assignment(plan, route, this.#cluster, this.#driver));
+      this.#driver.closeUnusedLinks();
     });
   }
 
@@ -98,7 +81,7 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
     return this.#change(() => {
       this.#assignment(topic).stop();
       this.#assignments.delete(topic);
-      this.#closeUnusedStreams();
+      this.#driver.closeUnusedLinks();
     });
   }
 
@@ -127,7 +110,7 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
   /** The next messages, as soon as any queue has one; none if the time runs out. Each queue's come in their order. */
   async poll(options: PollOptions = {}): Promise<ReceivedMessage[]> {
     refuseUnknownOptions('poll', options, ['timeoutMs', 'maxMessages', 'signal']);
-    const { pullBatchSize, brokerSuspendMaxTimeMillis } = this.#services.settings;
+    const { pullBatchSize, brokerSuspendMaxTimeMillis } = this.#settings;
     const maxMessages = integerOption('maxMessages', options.maxMessages, { fallback: pullBatchSize });
     const timeoutMs =
       options.timeoutMs === Infinity
@@ -140,7 +123,7 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
       while (this.#changing) await this.#changing;
       if (this.#closed || options.signal?.aborted) return [];
       if (this.#assignments.size === 0) throw notAssigned('A topic');
-      const messages = this.#inbox.take(maxMessages);
+      const messages = this.#driver.take(maxMessages);
       const leftMs = endsAtMs - clock.monotonicMs();
       if (messages.length > 0 || leftMs <= 0) return messages;
       await this.#nextChange(leftMs, options.signal);
@@ -171,8 +154,8 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
     this.#closed = true;
     for (const assignment of this.#assignments.values()) assignment.stop();
     this.#assignments.clear();
-    this.#closeUnusedStreams();
-    this.#inbox.wake();
+    this.#driver.closeUnusedLinks();
+    this.#driver.wake();
     this.#release();
     await this.#changing;
   }
@@ -199,7 +182,7 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
         signal?.removeEventListener('abort', wake);
         resolve();
       };
-      const stopListening = this.#inbox.onChange(wake);
+      const stopListening = this.#driver.onChange(wake);
       const timer = this.#cluster.environment.clock.after(timeoutMs, wake);
       signal?.addEventListener('abort', wake);
     });
@@ -215,29 +198,5 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
     const reader = this.#assignment(queue?.topic).reader(queue);
     if (!reader) throw notAssigned(`Queue ${quote(`${queue.broker}/${queue.queueId}`)}`);
     return reader;
-  }
-
-  #stream(broker: string): ConsumeStream {
-    let stream = this.#streams.get(broker);
-    if (stream) return stream;
-    let reported = false;
-    stream = new ConsumeStream(this.#cluster, broker, this.#services.settings.consumerTimeoutMillisWhenSuspend, {
-      onHeard: () => (reported = false),
-      onClose: ({ code, message }) => {
-        if (!reported) this.#cluster.environment.logger.warn({ broker, code }, `Waiting for a broker. ${message}`);
-        reported = true;
-      },
-    });
-    this.#streams.set(broker, stream);
-    return stream;
-  }
-
-  #closeUnusedStreams(): void {
-    const used = new Set([...this.#assignments.values()].flatMap(({ queues }) => queues.map(({ broker }) => broker)));
-    for (const [broker, stream] of this.#streams) {
-      if (used.has(broker)) continue;
-      stream.close();
-      this.#streams.delete(broker);
-    }
   }
 }

@@ -1,29 +1,18 @@
-import { asHoldMQError, HoldMQError } from '../../protocol/errors';
-import type { Filter, PullResponse } from '../../protocol/generated/wire';
-import { backoffMs } from '../../runtime/backoff';
-import type { Timer } from '../../runtime/clock';
-import type { Environment } from '../../runtime/environment';
+import { asHoldMQError, HoldMQError, quote } from '../../protocol/errors';
+import type { Filter, PullRequestInput, PullResponse } from '../../protocol/generated/wire';
 import { mayPass } from '../cluster/route';
-import type { ConsumeStream } from '../consume-stream';
+import { MESSAGE_OVERHEAD_BYTES } from '../consumer/buffered-message';
+import { ProcessQueue, Slot, type BufferCounts } from '../consumer/process-queue';
+import type { Puller } from '../consumer/pull-link';
+import { PullState, type PullTimers } from '../consumer/pull-state';
 import type { PullSettings } from '../pull-settings';
 import { ReceivedMessage, type MessageQueue } from '../received-message';
-import type { Inbox, Source } from './inbox';
-
-/** What a decoded message costs in memory besides its bytes. */
-const MESSAGE_OVERHEAD_BYTES = 400;
 
 /** A place where reading could not go on from the offset that was next. */
 export interface Gap extends MessageQueue {
   readonly expectedOffset: number;
   /** Above the expected offset if retention deleted messages, and otherwise the queue was cut back or replaced. */
   readonly resumedAtOffset: number;
-}
-
-export interface ReaderServices {
-  readonly environment: Environment;
-  readonly settings: PullSettings;
-  readonly inbox: Inbox;
-  onGap(gap: Gap): void;
 }
 
 /** Where to read from. Without an offset it is the oldest message, wherever that is by now. */
@@ -33,127 +22,159 @@ export interface Place {
   readonly runId?: string;
 }
 
-/** Reads one queue without a lease, a batch ahead of the application, with a pull held whenever it is at the end. */
-export class QueueReader implements Source {
-  /** The next message is last. */
-  #buffer: { readonly message: ReceivedMessage; readonly bytes: number }[] = [];
+/** A message that waits for a `poll`, and for no other message. */
+export class UnpolledMessage extends Slot {
+  constructor(
+    readonly message: ReceivedMessage,
+    encodedBytes: number,
+  ) {
+    super(message.offset, encodedBytes + MESSAGE_OVERHEAD_BYTES, 0, false);
+  }
+}
+
+/** What a reader asks of its surroundings. None of these may change it. */
+export interface ReaderHost extends PullTimers {
+  /** Whether the consumer's memory is used up, so that what arrives must be dropped. */
+  isFull(): boolean;
+  /** Whether enough of that memory is free to be worth a pull. */
+  hasRoom(): boolean;
+  /** Returns the id for a new pull, whose answer is to come to `onAnswer`. */
+  expectAnswer(reader: QueueReader): number;
+  cancelPull(requestId: number): void;
+  /** Its state has changed, and `drain` may have something to say. */
+  onChange(reader: QueueReader): void;
+  onReady(reader: QueueReader): void;
+  onGap(gap: Gap): void;
+  /** A failure that waiting will not mend. */
+  report(error: HoldMQError): void;
+}
+
+/** Reads one queue by offset, a batch ahead of the application, as a state machine without I/O. It holds no message. */
+export class QueueReader implements Puller<PullRequestInput> {
+  readonly buffer: ProcessQueue<UnpolledMessage>;
+  /** Why the last pull failed, if it did. */
+  trouble: HoldMQError | undefined;
+  readonly #pull: PullState;
   #place: Place | undefined;
-  #pullId: number | undefined;
-  #retry: Timer | undefined;
-  #failures = 0;
-  #trouble: HoldMQError | undefined;
-  #atEnd = false;
 
   constructor(
+    readonly id: number,
     readonly queue: MessageQueue,
     private readonly filter: Filter,
-    private readonly stream: ConsumeStream,
-    private readonly services: ReaderServices,
-  ) {}
+    private readonly settings: PullSettings,
+    totals: BufferCounts,
+    private readonly host: ReaderHost,
+  ) {
+    this.buffer = new ProcessQueue(totals);
+    this.#pull = new PullState(settings.consumerTimeoutMillisWhenSuspend, host);
+  }
+
+  get broker(): string {
+    return this.queue.broker;
+  }
 
   /** Whether it has been told where to read. */
   get started(): boolean {
     return this.#place !== undefined;
   }
 
-  /** Whether all has been handed out that the queue had at the broker's last answer. */
-  get caughtUp(): boolean {
-    return this.#atEnd && this.#buffer.length === 0;
+  get pullState(): 'none' | 'settled' {
+    const wantsMore = this.started && this.buffer.counts.count < this.settings.pullBatchSize;
+    return wantsMore && !this.#pull.open ? 'none' : 'settled';
   }
 
-  /** Why the last pull failed, if it did. */
-  get trouble(): HoldMQError | undefined {
-    return this.#trouble;
+  get isBehind(): boolean {
+    return this.started && !this.#pull.caughtUp;
+  }
+
+  /** Whether all has been handed out that the queue had at the broker's last answer. */
+  get caughtUp(): boolean {
+    return this.#pull.caughtUp && this.buffer.counts.count === 0;
   }
 
   /** All that lies before this offset has been handed out, filtered out or skipped by a seek. */
   get position(): number | undefined {
-    return this.#buffer.at(-1)?.message.offset ?? this.#place?.offset;
+    return this.buffer.next()?.offset ?? this.#place?.offset;
   }
 
-  seek(place: Place): void {
-    this.stop();
+  /** Drops what it has read ahead, and reads from there. Without a place it stops. */
+  seek(place: Place | undefined): void {
+    this.#cancelPull();
+    this.buffer.clear();
     this.#place = place;
-    this.refill();
+    this.host.onChange(this);
   }
 
-  stop(): void {
-    if (this.#pullId !== undefined) this.stream.cancelPull(this.#pullId);
-    this.#retry?.cancel();
-    this.#pullId = this.#retry = this.#place = undefined;
-    this.#atEnd = false;
-    this.services.inbox.free(this.#buffer.splice(0).reduce((sum, { bytes }) => sum + bytes, 0));
+  /** Adds its next messages to the list, until that has `maxMessages`. */
+  takeInto(messages: ReceivedMessage[], maxMessages: number): void {
+    for (let entry; messages.length < maxMessages && (entry = this.buffer.next());) {
+      this.buffer.remove(entry);
+      messages.push(entry.message);
+    }
+    this.host.onChange(this);
   }
 
-  take(): ReceivedMessage | undefined {
-    const entry = this.#buffer.pop();
-    if (!entry) return undefined;
-    this.services.inbox.free(entry.bytes);
-    this.refill();
-    return entry.message;
+  drain(nowMs: number): PullRequestInput | undefined {
+    if (this.pullState !== 'none' || !this.host.hasRoom() || !this.#pull.maySend(nowMs)) return undefined;
+    const { requestId, isHeld } = this.#pull.begin(this.host.expectAnswer(this), nowMs, {});
+    this.host.onChange(this);
+    const { topic, queueId } = this.queue;
+    const { pullBatchSize: maxMessages, pullBatchBytes: maxBytes, brokerSuspendMaxTimeMillis } = this.settings;
+    const holdMs = isHeld ? brokerSuspendMaxTimeMillis : 0;
+    return { requestId, topic, queueId, ...this.#place, filter: this.filter, maxMessages, maxBytes, holdMs };
   }
 
-  refill(): void {
-    const { settings, inbox } = this.services;
-    if (!this.#place || this.#pullId !== undefined || this.#retry || this.#buffer.length >= settings.pullBatchSize)
-      return;
-    if (inbox.full) return inbox.starve(this);
-    const request = {
-      topic: this.queue.topic,
-      queueId: this.queue.queueId,
-      offset: this.#place.offset,
-      runId: this.#place.runId,
-      filter: this.filter,
-      maxMessages: settings.pullBatchSize,
-      maxBytes: settings.pullBatchBytes,
-      // A pull is held only once the end has been seen, so that an empty queue can be told from a silent broker.
-      holdMs: this.#atEnd ? settings.brokerSuspendMaxTimeMillis : 0,
-    };
-    this.#pullId = this.stream.pull(request, (answer) => this.#answered(answer));
-  }
-
-  #answered(answer: PullResponse | HoldMQError): void {
-    this.#pullId = this.#trouble = undefined;
-    this.#atEnd = false;
-    if (answer instanceof HoldMQError) return this.#failed(answer);
+  onAnswer(answer: PullResponse | HoldMQError, nowMs: number): void {
+    if (answer instanceof HoldMQError) return this.#onFailed(answer, nowMs);
+    this.trouble = undefined;
+    this.#pull.reset();
     try {
       // Any number of held pulls can be answered at once. One that finds no room is made again later.
-      if (answer.runs.length === 0 || !this.services.inbox.full) this.#accept(answer);
+      if (answer.runs.length === 0 || !this.host.isFull()) this.#accept(answer);
     } catch (thrown) {
-      return this.#failed(asHoldMQError(thrown));
+      return this.#onFailed(asHoldMQError(thrown), nowMs);
     }
-    this.#failures = 0;
-    this.refill();
+    this.host.onChange(this);
+  }
+
+  onStreamLost(error: HoldMQError, nowMs: number): void {
+    if (this.started) this.#onFailed(error, nowMs);
+  }
+
+  onAlarm(nowMs: number): void {
+    if (!this.#pull.hasTimedOut(nowMs)) return this.host.onChange(this);
+    this.#cancelPull();
+    const problem = `Broker ${quote(this.broker)} did not answer a pull in time.`;
+    this.#onFailed(new HoldMQError('TIMEOUT', problem, 'See: holdmq cluster status'), nowMs);
   }
 
   #accept({ status, runs, nextOffset, maxOffset, runId }: PullResponse): void {
     const entries = runs.flatMap((run) =>
-      run.messages.map((bytes, index) => ({
-        message: new ReceivedMessage(bytes, run, this.queue, run.firstOffset + index),
-        bytes: bytes.length + MESSAGE_OVERHEAD_BYTES,
-      })),
+      run.messages.map((bytes, index) => {
+        const message = new ReceivedMessage(bytes, run, this.queue, run.firstOffset + index);
+        return new UnpolledMessage(message, bytes.length);
+      }),
     );
     const expectedOffset = this.#place?.offset;
     this.#place = { offset: nextOffset, runId };
-    this.#atEnd = nextOffset >= maxOffset;
-    if (entries.length > 0) {
-      const bytes = entries.reduce((sum, entry) => sum + entry.bytes, 0);
-      this.#buffer = entries.reverse().concat(this.#buffer);
-      this.services.inbox.stock(this, bytes);
-    }
+    this.#pull.onAnswered(nextOffset >= maxOffset);
+    for (const entry of entries) this.buffer.add(entry);
+    if (entries.length > 0) this.host.onReady(this);
     if (status === 'PULL_STATUS_OFFSET_MOVED' && expectedOffset !== undefined) {
-      this.services.onGap({ ...this.queue, expectedOffset, resumedAtOffset: nextOffset });
+      this.host.onGap({ ...this.queue, expectedOffset, resumedAtOffset: nextOffset });
     }
   }
 
-  #failed(error: HoldMQError): void {
-    const { environment, inbox } = this.services;
-    if (!this.#place) return;
-    this.#trouble = error;
-    if (!mayPass(error)) inbox.report(error);
-    this.#retry = environment.clock.after(backoffMs(environment.random, ++this.#failures), () => {
-      this.#retry = undefined;
-      this.refill();
-    });
+  #onFailed(error: HoldMQError, nowMs: number): void {
+    this.trouble = error;
+    this.#pull.reset();
+    this.#pull.backOff(nowMs);
+    if (!mayPass(error)) this.host.report(error);
+    this.host.onChange(this);
+  }
+
+  #cancelPull(): void {
+    if (this.#pull.open) this.host.cancelPull(this.#pull.open.requestId);
+    this.#pull.reset();
   }
 }
