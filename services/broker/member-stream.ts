@@ -1,6 +1,5 @@
 import { HoldMQError } from '../protocol/errors';
 import type * as wire from '../protocol/generated/wire';
-import { RETRY_QUEUE_ID } from '../protocol/names';
 import { countInRanges, toRanges } from '../protocol/ranges';
 import type { Logger } from '../runtime/logger';
 import type { Caller } from '../runtime/security/caller';
@@ -149,7 +148,7 @@ export class MemberStream implements MemberListener {
       member.startedAlone = cursor && { cursor, offset: startAlone.offset };
       this.#emit({ outcome: { requestId: startAlone.requestId } });
     }
-    if (owned) dispatcher.setOwned(member, new Set(owned.ids.filter((queueId) => queueId !== RETRY_QUEUE_ID)));
+    if (owned) dispatcher.setOwned(member, new Set(owned.ids));
     try {
       if (pull) dispatcher.pull(member, readPull(pull));
     } catch (thrown) {

@@ -1,6 +1,5 @@
 import type { CompiledFilter } from '../../protocol/filter/filter';
 import type { FilterChangeInput, GroupSpec, QueueProgress } from '../../protocol/generated/wire';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import { nextTurn } from '../../runtime/clock';
 import type { BrokerContext } from '../broker-context';
 import type { GroupService } from '../groups/group-service';
@@ -44,7 +43,7 @@ async function progressOn(
   groups: GroupService,
 ): Promise<QueueProgress> {
   const { queueId, instance } = cursor;
-  const inForce = (queueId === RETRY_QUEUE_ID ? [null] : groups.filtersOf(cursor)).map((each) => filters.compile(each));
+  const inForce = (cursor.readsRetries ? [null] : groups.filtersOf(cursor)).map((each) => filters.compile(each));
   const tags = tagsOf(inForce);
   const { count, isUpperBound, oldestStoredAtMs } = await store.groups.lag(cursor, tags);
   const needsBodies = !tags && !inForce.some(({ matchesAll }) => matchesAll);

@@ -143,10 +143,10 @@ export class GroupDispatcher implements PullService {
     return member;
   }
 
-  /** The member is served first from these queues, and no others. */
+  /** The member is served first from these queues, and no others. The retry queue has no owner. */
   setOwned(member: GroupMember, queueIds: ReadonlySet<number>): void {
     for (const { cursor, claimants } of this.queues.current) {
-      if (queueIds.has(cursor.queueId)) claimants.add(member);
+      if (queueIds.has(cursor.queueId) && !cursor.readsRetries) claimants.add(member);
       else claimants.delete(member);
     }
     this.#matcher.schedule();

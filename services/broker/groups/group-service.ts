@@ -120,12 +120,9 @@ export class GroupService {
     }
   }
 
-  onArrival(queue: Queue): void {
-    const retriesOf = this.needs.store.groups.subscriptionRetryingIn(queue);
-    if (retriesOf) this.#find(retriesOf)?.onArrival(queue.queueId);
-    else
-      for (const dispatcher of this.#dispatchers.get(queue.topicId)?.values() ?? [])
-        dispatcher.onArrival(queue.queueId);
+  onArrival({ role, topicId, queueId }: Queue): void {
+    if (role.kind === 'retries') return this.#find({ ...role, instance: '' })?.onArrival(queueId);
+    for (const dispatcher of this.#dispatchers.get(topicId)?.values() ?? []) dispatcher.onArrival(queueId);
   }
 
   onSpecsChanged(): void {

@@ -1,4 +1,3 @@
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import { extendRanges } from '../../protocol/ranges';
 import type { Loaded, Row } from '../store/store';
 import { CRASHES_BEFORE_ISOLATION } from './delivery-limits';
@@ -72,7 +71,7 @@ export class Selection {
     from: number,
   ) {
     this.upTo = from;
-    this.#isRetryQueue = queue.cursor.queueId === RETRY_QUEUE_ID;
+    this.#isRetryQueue = queue.cursor.readsRetries;
     this.#takesFollowers = pull.takesFollowers(queue);
   }
 

@@ -4,7 +4,6 @@ import type { Change } from './change';
 import type { Core } from './core';
 import type { Entry } from './log/record';
 import type { Transaction } from './state/operations';
-import { PREPARED, TIMERS } from './state/queue';
 import { pairKey, transactionKey, type State } from './state/state';
 
 const MAX_OPEN_TRANSACTIONS = 100_000;
@@ -54,7 +53,7 @@ export function enqueue(
     .filter(isScheduled)
     .map((entry) => ({ ...entry, envelope: { ...entry.envelope, queueId } }));
   const dueAtMs = scheduled.map(({ message }) => message.deliverAtMs);
-  change.append(state.queue(topicId, TIMERS), scheduled, dueAtMs);
+  change.append(state.queueFor({ kind: 'scheduled', topicId }), scheduled, dueAtMs);
   return change.append(
     queue,
     entries.filter((entry) => !isScheduled(entry)),
@@ -70,7 +69,7 @@ function idInUse(messageId: string): HoldMQError {
 function prepare(state: State, change: Change, { topicId, queues, checkAfterMs }: BatchToStore): void {
   const fresh = new Map<string, Transaction>();
   const entries: Entry[] = [];
-  const prepared = state.queue(topicId, PREPARED);
+  const prepared = state.queueFor({ kind: 'prepared', topicId });
   const times = { preparedAtMs: change.nowMs, checkAtMs: change.nowMs + checkAfterMs };
   for (const { queueId, messages } of queues) {
     for (const entry of messages) {

@@ -1,38 +1,39 @@
 import { HoldMQError, quote } from '../../protocol/errors';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Logger } from '../../runtime/logger';
 import type { SegmentIndex } from './index/segment-index';
 import type { DamagedEntry } from './log/scanner';
 import type { DamageListener } from './log/segments';
 import type { Damage } from './state/operations';
-import { PREPARED, subscriptionOfRetryTopic, TIMERS, WITHDRAWN } from './state/queue';
+import { roleOf, type QueueRole, type StoredQueueName } from './state/queue-role';
 import type { SpecCatalog } from './state/spec-catalog';
 import type { State } from './state/state';
 
 const MAX_LISTED = 10;
 
-const SPECIAL_QUEUES = new Map([
-  [RETRY_QUEUE_ID, 'the queue'],
-  [TIMERS, 'the timers'],
-  [PREPARED, 'the prepared messages'],
-  [WITHDRAWN, 'the withdrawn ids'],
-]);
-
-function describeTopic(specs: SpecCatalog, topicId: string): string {
-  const retry = subscriptionOfRetryTopic(topicId);
-  if (!retry) return `topic ${quote(specs.topicById(topicId)?.name ?? topicId)}`;
-  const group = quote(specs.groupById(retry.groupId)?.name ?? retry.groupId);
-  return `the retries of group ${group} in ${describeTopic(specs, retry.topicId)}`;
+function describeQueue(specs: SpecCatalog, role: QueueRole): string {
+  const topic = (id: string): string => `topic ${quote(specs.topicById(id)?.name ?? id)}`;
+  const group = (id: string): string => `group ${quote(specs.groupById(id)?.name ?? id)}`;
+  switch (role.kind) {
+    case 'messages':
+      return `queue ${role.queueId} of ${topic(role.topicId)}`;
+    case 'scheduled':
+      return `the timers of ${topic(role.topicId)}`;
+    case 'prepared':
+      return `the prepared messages of ${topic(role.topicId)}`;
+    case 'withdrawn':
+      return `the withdrawn ids of ${topic(role.topicId)}`;
+    case 'retries':
+      return `the queue of the retries of ${group(role.groupId)} in ${topic(role.topicId)}`;
+    case 'delayed-retries':
+      return `the timers of the retries of ${group(role.groupId)} in ${topic(role.topicId)}`;
+    case 'dead-letters':
+      return `the dead letters of ${group(role.groupId)}`;
+  }
 }
 
-function describeOffsets(
-  specs: SpecCatalog,
-  { topicId, queueId }: { topicId: string; queueId: number },
-  first: number,
-  last = first,
-): string {
+function describeOffsets(specs: SpecCatalog, queue: StoredQueueName, first: number, last = first): string {
   const offsets = first === last ? `offset ${first}` : `offsets ${first} to ${last}`;
-  return `${offsets} in ${SPECIAL_QUEUES.get(queueId) ?? `queue ${queueId}`} of ${describeTopic(specs, topicId)}`;
+  return `${offsets} in ${describeQueue(specs, roleOf(queue))}`;
 }
 
 function listSome(items: readonly string[]): string {

@@ -1,9 +1,8 @@
 import { MIB } from '../../protocol/limits';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Core } from './core';
 import { entryOf, rowsWithin, type Loaded } from './entries';
 import { lookUp } from './lookup';
-import { deadLetterTopicId, retryTopicId, type Queue } from './state/queue';
+import type { Queue } from './state/queue';
 
 const STEP_ROWS = 256;
 const STEP_BYTES = 4 * MIB;
@@ -50,13 +49,13 @@ export class DeadLetters {
   constructor(private readonly core: Core) {}
 
   count(groupId: string): number {
-    return this.core.state.topics.get(deadLetterTopicId(groupId))?.get(0)?.pending?.size ?? 0;
+    return this.core.state.existingQueue({ kind: 'dead-letters', groupId })?.pending?.size ?? 0;
   }
 
   /** One bounded step. A dead letter that cannot be redriven stays, and the result says why. */
   async resolve(groupId: string, resolution: Resolution): Promise<ResolutionStep> {
     const { redrive, messageIds, fromOffset = 0 } = resolution;
-    const queue = this.core.state.queue(deadLetterTopicId(groupId), 0);
+    const queue = this.core.state.queueFor({ kind: 'dead-letters', groupId });
     const beforeOffset = Math.min(resolution.beforeOffset || Infinity, queue.maxOffset);
     const tally: Tally = { resolved: 0, damaged: 0, unsubscribed: new Map(), missingIds: [] };
     const job = { groupId, queue, redrive, beforeOffset, tally };
@@ -127,7 +126,7 @@ export class DeadLetters {
         tally.unsubscribed.set(failure.topic, 1 + (tally.unsubscribed.get(failure.topic) ?? 0));
         continue;
       }
-      const retries = state.queue(retryTopicId(groupId, topicId), RETRY_QUEUE_ID);
+      const retries = state.queueFor({ kind: 'retries', groupId, topicId });
       change.append(retries, [entryOf(letter, { failure: { ...failure, attempts: 0 } })]);
       change.add({ op: 'unhandled', cursor: [groupId, topicId, failure.queueId, ''], offset: failure.offset });
       redriven.push(letter.row.offset);

@@ -1,7 +1,6 @@
 import { HoldMQError } from '../../protocol/errors';
 import type { Failure, Filter } from '../../protocol/generated/wire';
 import { LIMITS } from '../../protocol/limits';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Change } from './change';
 import type { Core } from './core';
 import { entryOf, type Loaded } from './entries';
@@ -10,7 +9,8 @@ import { lookUpId } from './lookup';
 import { previewReset, type ResetPreview, type ResetToPreview } from './reset-preview';
 import type { Cursor, CursorRef, InPlaceFailure, StoredReceipt } from './state/cursor';
 import type { SubscriptionKey } from './state/operations';
-import { deadLetterTopicId, retryTopicId, subscriptionOfRetryTopic, TIMERS, type Queue } from './state/queue';
+import type { Queue } from './state/queue';
+import { roleReadAs, storedNameOf } from './state/queue-role';
 import type { Roster, StoredMember } from './state/roster';
 
 /** One group's reading of one topic, or one broadcast instance's. */
@@ -54,7 +54,8 @@ export class Groups {
     const { state } = this.core;
     const subscription = state.subscription(groupId, topicId);
     if (instance !== '') return subscription?.existingCursor(queueId, instance);
-    const isQueue = queueId >= RETRY_QUEUE_ID && queueId < (state.specs.topicById(topicId)?.queues ?? 0);
+    const isRetries = roleReadAs(groupId, topicId, queueId).kind === 'retries';
+    const isQueue = isRetries || (queueId >= 0 && queueId < (state.specs.topicById(topicId)?.queues ?? 0));
     return isQueue && !state.specs.groupById(groupId)?.broadcast ? subscription?.cursor(queueId, '') : undefined;
   }
 
@@ -64,7 +65,7 @@ export class Groups {
     const subscription = state.subscription(groupId, topicId);
     const queueIds = [...Array(state.specs.topicById(topicId)?.queues ?? 0).keys()];
     if (!subscription || queueIds.length === 0) return [];
-    if (instance === '') return [...queueIds, RETRY_QUEUE_ID].map((queueId) => subscription.cursor(queueId, ''));
+    if (instance === '') return [...queueIds.map((id) => subscription.cursor(id, '')), subscription.retryCursor()];
     const first = subscription.existingCursor(0, instance);
     // An instance that is here reads the queues that have been added since it joined.
     const isHere = first !== undefined && first.leftAtMs === undefined;
@@ -93,12 +94,6 @@ export class Groups {
     const logged = this.rosterOf(key)?.filterChanges.at(-1)?.filters;
     const { subscriptions = [] } = this.core.state.specs.groupById(key.groupId) ?? {};
     return logged ?? [subscriptions.find(({ topicId }) => topicId === key.topicId)?.filter ?? { tags: '', sql: '' }];
-  }
-
-  /** Undefined unless it is a retry queue. */
-  subscriptionRetryingIn({ topicId }: Queue): SubscriptionRef | undefined {
-    const key = subscriptionOfRetryTopic(topicId);
-    return key && { ...key, instance: '' };
   }
 
   /** The subscriptions and instances that have members or receipts. */
@@ -205,9 +200,11 @@ export class Groups {
     const delayMs = dueAtMs - this.core.clock.nowMs();
     return this.#moveOut(cursor, offset, (change, loaded) => {
       const failure = this.#failure(cursor, loaded, attempts, lastError);
-      const timers = this.core.state.queue(retryTopicId(cursor.groupId, cursor.topicId), TIMERS);
+      const { groupId, topicId } = cursor;
+      const timers = this.core.state.queueFor({ kind: 'delayed-retries', groupId, topicId });
+      const { queueId } = storedNameOf({ kind: 'retries', groupId, topicId });
       const nowMs = this.core.retryClock.nowMs();
-      change.append(timers, [entryOf(loaded, { queueId: RETRY_QUEUE_ID, failure })], [nowMs + delayMs], nowMs);
+      change.append(timers, [entryOf(loaded, { queueId, failure })], [nowMs + delayMs], nowMs);
     });
   }
 
@@ -219,7 +216,7 @@ export class Groups {
   ): Promise<boolean> {
     return this.#moveOut(cursor, offset, (change, loaded) => {
       const failure = this.#failure(cursor, loaded, last.attempts, last.lastError);
-      const deadLetters = this.core.state.queue(deadLetterTopicId(cursor.groupId), 0);
+      const deadLetters = this.core.state.queueFor({ kind: 'dead-letters', groupId: cursor.groupId });
       change.append(deadLetters, [entryOf(loaded, { topicId: cursor.topicId, failure })]);
       const origin = [cursor.groupId, cursor.topicId, failure.queueId, cursor.instance] as const;
       change.add({ op: 'unhandled', cursor: origin, offset: failure.offset, reason: 'dead-lettered' });
@@ -248,16 +245,18 @@ export class Groups {
   ): Promise<Fate | undefined> {
     const isFromPlace = ({ envelope }: Loaded): boolean =>
       !place || (envelope?.failure?.queueId === place.queueId && envelope.failure.offset === place.offset);
-    const retries = this.cursor({ groupId, topicId, queueId: RETRY_QUEUE_ID, instance: '' });
+    const retryQueue = storedNameOf({ kind: 'retries', groupId, topicId });
+    const retries = this.cursor({ groupId, topicId, queueId: retryQueue.queueId, instance: '' });
     const isOpen = (queue: Queue, offset: number): boolean =>
       queue.pending ? queue.pending.has(offset) : retries?.isAcked(offset) === false;
-    const retry = await lookUpId(this.core, retryTopicId(groupId, topicId), messageId, isOpen, isFromPlace);
+    const retry = await lookUpId(this.core, retryQueue.topicId, messageId, isOpen, isFromPlace);
     if (retry?.envelope?.failure) {
-      const due = retry.queue.queueId === RETRY_QUEUE_ID ? { retryOffset: retry.row.offset } : {};
+      const due = retry.queue.role.kind === 'retries' ? { retryOffset: retry.row.offset } : {};
       return { state: 'retrying', failure: retry.envelope.failure, ...due };
     }
     const isFromTopic = (entry: Loaded): boolean => entry.envelope?.topicId === topicId && isFromPlace(entry);
-    const dead = await lookUpId(this.core, deadLetterTopicId(groupId), messageId, isOpen, isFromTopic);
+    const deadLetters = storedNameOf({ kind: 'dead-letters', groupId });
+    const dead = await lookUpId(this.core, deadLetters.topicId, messageId, isOpen, isFromTopic);
     return dead?.envelope?.failure ? { state: 'dead', failure: dead.envelope.failure } : undefined;
   }
 
@@ -276,7 +275,7 @@ export class Groups {
   }
 
   #failure(cursor: Cursor, { row, envelope }: Loaded, attempts: number | undefined, lastError: string): Failure {
-    const earlier = cursor.queueId === RETRY_QUEUE_ID ? envelope?.failure : undefined;
+    const earlier = cursor.readsRetries ? envelope?.failure : undefined;
     const topic = this.core.state.specs.topicById(cursor.topicId)?.name ?? '';
     return {
       ...(earlier ?? { topic, queueId: cursor.queueId, offset: row.offset }),

@@ -12,7 +12,8 @@ import { joinStretches } from './log/stretches';
 import { SyncGate } from './log/sync-gate';
 import { saveCheckpoint } from './state/checkpoint';
 import type { Operation } from './state/operations';
-import { TIMERS, type Queue } from './state/queue';
+import type { Queue } from './state/queue';
+import { hasTimers } from './state/queue-role';
 import type { State } from './state/state';
 import { StorageClock } from './storage-clock';
 
@@ -77,19 +78,19 @@ export class Journal {
     this.write(change, 'bookkeeping');
   }
 
-  /** If this throws, nothing has changed. The sync of an `unhurried` change may wait a little for company. */
-  write(change: Change, purpose: Purpose, unhurried = false): void {
+  /** If this throws, nothing has changed. With `deferSync`, the sync may wait up to 5 ms to be shared with the next write. */
+  write(change: Change, purpose: Purpose, deferSync = false): void {
     const { state, space } = this.parts;
     this.checkWritable();
     if (change.operations.length === 0) return;
     if (this.log.activeIsFull && !space.full) this.roll();
     const record = this.log.encode(change.operations, change.entries);
     space.claim(record.bytes.length, purpose);
-    if (!this.#appendIfRoom(record, purpose, unhurried)) throw space.refusal();
+    if (!this.#appendIfRoom(record, purpose, deferSync)) throw space.refusal();
     for (const operation of change.operations) state.apply(operation);
     for (const queue of change.grown.keys()) {
       this.#unsynced.add(queue);
-      if (queue.queueId === TIMERS) this.listener.onTimerAdded();
+      if (hasTimers(queue.role)) this.listener.onTimerAdded();
     }
   }
 
@@ -133,8 +134,8 @@ export class Journal {
     this.listener.onFatal(new HoldMQError('STORE_UNUSABLE', problem, remedy, { cause }));
   }
 
-  #appendIfRoom(record: LogRecord, purpose: Purpose, unhurried: boolean): boolean {
-    const append = (): boolean => this.#ifRoom(() => this.log.append(record, unhurried));
+  #appendIfRoom(record: LogRecord, purpose: Purpose, deferSync: boolean): boolean {
+    const append = (): boolean => this.#ifRoom(() => this.log.append(record, deferSync));
     if (append()) return true;
     if (purpose === 'send' || purpose === 'move') return false;
     // That failure has freed most of the ballast, which is there for bookkeeping.

@@ -3,7 +3,6 @@ import { LIMITS } from '../../protocol/limits';
 import { MAX_RETENTION_MS, SPEC_CHANGE_WAIT_MS } from '../../protocol/specs';
 import type { Random } from '../../runtime/random';
 import type { Core } from './core';
-import { WITHDRAWN } from './state/queue';
 
 // A broker that is out of touch goes on confirming sends to a topic that has been deleted, and perhaps made again under
 // its name. Whoever deleted it cannot have meant those messages, so the broker keeps them in a topic of their own.
@@ -17,8 +16,8 @@ export interface SpecHolder {
 /** When the topic's newest message was stored here. */
 function newestStoredAtMs({ state, segments }: Core, topicId: string): number {
   let newestAtMs = -Infinity;
-  for (const { queueId, number } of state.topics.get(topicId)?.values() ?? []) {
-    if (queueId === WITHDRAWN || number === 0) continue;
+  for (const { role, number } of state.topics.get(topicId)?.values() ?? []) {
+    if (role.kind === 'withdrawn' || number === 0) continue;
     for (const { index } of segments.list)
       newestAtMs = Math.max(newestAtMs, index.span(number)?.newestAtMs ?? -Infinity);
   }

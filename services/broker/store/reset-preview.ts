@@ -1,9 +1,7 @@
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Core } from './core';
 import { countMessages, MAX_COUNTED_ROWS, type MessageCount, type OffsetSet } from './lag';
 import type { Cursor } from './state/cursor';
 import { OffsetRanges } from './state/offset-ranges';
-import { retryTopicId, TIMERS } from './state/queue';
 
 /** The index rows that one preview looks at, over all its queues. After them its counts are upper bounds. */
 const MAX_PREVIEW_ROWS = 4 * MAX_COUNTED_ROWS;
@@ -41,7 +39,7 @@ function notReplayed(cursor: Cursor, from: number): OffsetRanges {
 }
 
 function countRetries({ state }: Core, cursor: Cursor): number {
-  const timers = state.queue(retryTopicId(cursor.groupId, cursor.topicId), TIMERS);
+  const timers = state.queueFor({ kind: 'delayed-retries', groupId: cursor.groupId, topicId: cursor.topicId });
   return timers.pending!.size + cursor.unackedBetween(cursor.queue.minOffset, cursor.queue.next);
 }
 
@@ -60,7 +58,7 @@ export async function previewReset(
     return counted;
   };
   const previews: CursorPreview[] = [];
-  for (const cursor of cursors.filter(({ queueId }) => queueId !== RETRY_QUEUE_ID)) {
+  for (const cursor of cursors.filter(({ readsRetries }) => !readsRetries)) {
     const target = Math.max(offsets[cursor.queueId] ?? 0, cursor.queue.minOffset);
     previews.push({
       cursor,
@@ -70,6 +68,6 @@ export async function previewReset(
       skipped: await count(cursor, target, cursor.acked),
     });
   }
-  const retries = cursors.find(({ queueId }) => queueId === RETRY_QUEUE_ID);
+  const retries = cursors.find(({ readsRetries }) => readsRetries);
   return { cursors: previews, skippedRetries: skipsBacklog && retries ? countRetries(core, retries) : 0 };
 }

@@ -1,11 +1,10 @@
 import type { Clock } from '../../runtime/clock';
 import type { Segments } from './log/segments';
-import { subscriptionOfRetryTopic } from './state/queue';
 import type { State } from './state/state';
 
 /** The latest reading of the retry clock at which a retry that may still be pending was stored. */
 function lastReadingMs(state: State, segments: Segments): number {
-  const waiting = state.queues().filter(({ topicId, pending }) => pending?.size && subscriptionOfRetryTopic(topicId));
+  const waiting = state.queues().filter(({ role, pending }) => role.kind === 'delayed-retries' && pending?.size);
   let latestMs = 0;
   for (const { index } of segments.list) {
     for (const { number } of waiting) latestMs = Math.max(latestMs, index.span(number)?.newestAtMs ?? 0);

@@ -1,10 +1,9 @@
 import { MIB } from '../../protocol/limits';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import { nextTurn } from '../../runtime/clock';
 import { Chore } from './chore';
 import type { Core } from './core';
 import { rowsWithin, type Loaded } from './entries';
-import { retryTopicId, TIMERS, type Queue } from './state/queue';
+import type { Queue } from './state/queue';
 import type { SubscriptionState } from './state/subscription';
 
 const STEP_ROWS = 1024;
@@ -38,8 +37,8 @@ export class RetrySkipper {
     for (const subscription of state.allSubscriptions().filter(({ skippingRetries }) => skippingRetries)) {
       const { groupId, topicId } = subscription.start;
       // Timers go first: one that falls due meanwhile moves to the retry queue, and is found there.
-      for (const queueId of [TIMERS, RETRY_QUEUE_ID]) {
-        await this.#skipIn(state.queue(retryTopicId(groupId, topicId), queueId), subscription);
+      for (const kind of ['delayed-retries', 'retries'] as const) {
+        await this.#skipIn(state.queueFor({ kind, groupId, topicId }), subscription);
       }
       if (this.#mayGoOn(subscription)) journal.note({ op: 'retries-skipped', groupId, topicId });
     }
@@ -53,7 +52,7 @@ export class RetrySkipper {
 
   async #skipIn(queue: Queue, subscription: SubscriptionState): Promise<void> {
     const { segments, entries, journal } = this.core;
-    const { acked } = subscription.cursor(RETRY_QUEUE_ID, '');
+    const { acked } = subscription.retryCursor();
     const nextOpen = (offset: number): number => queue.pending?.next(offset) ?? acked.nextMissing(offset);
     const end = queue.next;
     await journal.synced();
@@ -89,7 +88,7 @@ export class RetrySkipper {
     if (discarded.length === 0) return;
     const ranges = discarded.flatMap((offset) => [offset, offset + 1]);
     if (queue.pending) change.settle(queue, discarded);
-    else change.add({ op: 'ack', cursor: [groupId, topicId, RETRY_QUEUE_ID, ''], ranges });
+    else change.add({ op: 'ack', cursor: subscription.retryCursor().key, ranges });
     journal.write(change, 'bookkeeping');
   }
 }

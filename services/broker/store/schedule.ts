@@ -4,17 +4,15 @@ import { nextTurn, type Timer } from '../../runtime/clock';
 import { Chore } from './chore';
 import type { Core } from './core';
 import { entryOf, rowsWithin } from './entries';
-import { byDueTime, TIMER_KINDS, type Row, type TimerKind } from './index/segment-index';
+import { byDueTime, TIMER_KINDS, timerKindOf, type Row, type TimerKind } from './index/segment-index';
 import type { Envelope } from './log/record';
 import type { Segment } from './log/segments';
 import { lookUpId, type Hit } from './lookup';
-import { PREPARED, subscriptionOfRetryTopic, TIMERS, WITHDRAWN, type Queue } from './state/queue';
+import type { Queue } from './state/queue';
 import { isEntryOf, noteWithdrawal, type HeldMessage } from './withdrawals';
 
 const STEP_ROWS = 1024;
 const STEP_BYTES = MIB;
-
-const kindOf = ({ topicId }: Queue): TimerKind => (subscriptionOfRetryTopic(topicId) ? 'retry' : 'scheduled');
 
 /** What a timer keeps of its envelope when it enters its queue. */
 function envelopeOnceDue({ failure, token }: Envelope): Envelope | undefined {
@@ -41,7 +39,8 @@ export class Schedule {
     const held = { messageId, token: which.token, deliverAtMs: which.deliverAtMs };
     const find = (wants: (queue: Queue, offset: number) => boolean): Promise<Hit | undefined> =>
       lookUpId(this.core, topicId, messageId, wants, (entry) => isEntryOf(held, entry));
-    const isWaiting = (queue: Queue, offset: number): boolean => queue.queueId === TIMERS && queue.pending!.has(offset);
+    const isWaiting = (queue: Queue, offset: number): boolean =>
+      queue.role.kind === 'scheduled' && queue.pending!.has(offset);
     let cancelled = false;
     // A resend can have stored the message twice.
     for (let timer = await find(isWaiting); timer; timer = await find(isWaiting)) {
@@ -51,8 +50,8 @@ export class Schedule {
       cancelled = true;
     }
     if (cancelled) return;
-    const outcome = await find(({ queueId }) => queueId !== TIMERS && queueId !== PREPARED);
-    if (outcome?.queue.queueId === WITHDRAWN) return;
+    const outcome = await find(({ role }) => role.kind === 'messages' || role.kind === 'withdrawn');
+    if (outcome?.queue.role.kind === 'withdrawn') return;
     throw outcome
       ? new HoldMQError(
           'CONFLICT',
@@ -113,7 +112,7 @@ export class Schedule {
 
   #isPending(kind: TimerKind, row: Row): boolean {
     const queue = this.core.state.queuesByNumber.get(row.queue);
-    return queue?.pending?.has(row.offset) === true && kindOf(queue) === kind;
+    return queue?.pending?.has(row.offset) === true && timerKindOf(queue.role) === kind;
   }
 
   /** The earliest of a kind's timers that are due, from all segments. */

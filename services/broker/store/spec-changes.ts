@@ -1,9 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { GroupSpec, Specs, Subscription, TopicSpec } from '../../protocol/generated/wire';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Core } from './core';
 import { topicToKeep, type SpecHolder } from './late-deletion';
-import { retryTopicId } from './state/queue';
+import { isOfTopic } from './state/queue-role';
 import type { State } from './state/state';
 import type { Start } from './state/subscription';
 
@@ -25,13 +24,13 @@ function startOf(
   const mark = start.find((each) => each.broker === broker);
   const offsets: number[] = [];
   for (const queue of state.topics.get(topicId)?.values() ?? []) {
-    if (queue.queueId < 0) continue;
+    if (!isOfTopic(queue.role)) continue;
     const marked = mark ? Math.min(mark.offsets[queue.queueId] ?? 0, state.reach(queue, mark.runId) ?? 0) : 0;
     offsets[queue.queueId] = Math.max(marked, queue.minOffset);
   }
   const former = state.subscription(groupId, topicId);
   const filled = Array.from(offsets, (offset) => offset ?? 0);
-  const retryEnd = state.topics.get(retryTopicId(groupId, topicId))?.get(RETRY_QUEUE_ID)?.next ?? 0;
+  const retryEnd = state.existingQueue({ kind: 'retries', groupId, topicId })?.next ?? 0;
   const position = { groupId, topicId, generation, offsets: filled };
   if (!former) return { ...position, retryOffset: retryEnd };
   const reset = { ...position, retryOffset: former.start.retryOffset, keepsRetries: true };

@@ -1,7 +1,8 @@
 import type { Core } from './core';
 import type { Groups } from './groups';
 import type { Cursor } from './state/cursor';
-import { isDeadLetterTopicId, TIMERS, type Queue } from './state/queue';
+import type { Queue } from './state/queue';
+import { hasTimers } from './state/queue-role';
 import type { State } from './state/state';
 
 const STEP_ROWS = 4096;
@@ -27,9 +28,9 @@ function isBehind(cursor: Cursor): boolean {
 
 export function countContents(state: State, groups: Groups): Contents {
   let [pendingTimers, deadLetters] = [0, 0];
-  for (const [topicId, queues] of state.topics) {
-    pendingTimers += queues.get(TIMERS)?.pending?.size ?? 0;
-    if (isDeadLetterTopicId(topicId)) deadLetters += queues.get(0)?.pending?.size ?? 0;
+  for (const { role, pending } of state.queues()) {
+    if (hasTimers(role)) pendingTimers += pending!.size;
+    if (role.kind === 'dead-letters') deadLetters += pending!.size;
   }
   const openTransactions = state.transactions.size;
   const drained =
@@ -53,7 +54,7 @@ async function findLost({ entries }: Core, queue: Queue): Promise<number[]> {
 /** Stops waiting for the timers and dead letters whose records can no longer be read. */
 export async function settleLost(core: Core): Promise<void> {
   for (const queue of core.state.queues()) {
-    if (queue.queueId !== TIMERS && !isDeadLetterTopicId(queue.topicId)) continue;
+    if (!hasTimers(queue.role) && queue.role.kind !== 'dead-letters') continue;
     const lost = await core.segments.reading(() => findLost(core, queue));
     core.journal.write(core.journal.change().settle(queue, lost), 'bookkeeping');
   }

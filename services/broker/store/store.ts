@@ -1,6 +1,5 @@
 import type { HoldMQError } from '../../protocol/errors';
 import type { Failure, Specs, TopicSpec } from '../../protocol/generated/wire';
-import { RETRY_QUEUE_ID } from '../../protocol/names';
 import type { Timer } from '../../runtime/clock';
 import type { Environment } from '../../runtime/environment';
 import { isResend, storeBatch, type BatchToStore, type StoredBatch } from './batches';
@@ -23,7 +22,8 @@ import { RetrySkipper } from './retry-skipper';
 import { Schedule } from './schedule';
 import { storeSpecs, type SpecContext } from './spec-changes';
 import type { Damage } from './state/operations';
-import { WITHDRAWN, type Queue } from './state/queue';
+import type { Queue } from './state/queue';
+import { isOfTopic } from './state/queue-role';
 import type { SpecCatalog } from './state/spec-catalog';
 import { StoreMetrics } from './store-metrics';
 import type { Cursor } from './state/cursor';
@@ -211,8 +211,8 @@ export class Store {
   }
 
   /** Resolves once no retry that a reset has skipped is left for the cursor to deliver. Undefined if none is now. */
-  skippingRetries({ groupId, topicId, queueId }: Cursor): Promise<void> | undefined {
-    const isSkipping = queueId === RETRY_QUEUE_ID && this.#core.state.subscription(groupId, topicId)?.skippingRetries;
+  skippingRetries({ groupId, topicId, readsRetries }: Cursor): Promise<void> | undefined {
+    const isSkipping = readsRetries && this.#core.state.subscription(groupId, topicId)?.skippingRetries;
     return isSkipping ? this.#retrySkipper.run() : undefined;
   }
 
@@ -229,11 +229,11 @@ export class Store {
   /** A topic's messages with an id, or with a key or order key, the newest first. */
   async find(topicId: string, search: Search, maxMessages: number): Promise<FoundEntry[]> {
     const wants = (queue: Queue, offset: number): boolean =>
-      queue.queueId !== WITHDRAWN && offset < queue.maxOffset && queue.pending?.has(offset) !== false;
+      queue.role.kind !== 'withdrawn' && offset < queue.maxOffset && queue.pending?.has(offset) !== false;
     const hits = await lookUp(this.#core, { topicId, search, limit: maxMessages, wants });
     return hits.map(({ queue, row, bytes, envelope }) => ({
       queueId: envelope?.queueId ?? queue.queueId,
-      offset: queue.queueId < 0 ? undefined : row.offset,
+      offset: isOfTopic(queue.role) ? row.offset : undefined,
       storedAtMs: row.storedAtMs,
       message: bytes,
       failure: envelope?.failure ?? null,

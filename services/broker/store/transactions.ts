@@ -4,7 +4,7 @@ import type { Core } from './core';
 import { entryOf, type Loaded } from './entries';
 import { lookUpId, type Hit } from './lookup';
 import type { Transaction } from './state/operations';
-import { PREPARED, WITHDRAWN } from './state/queue';
+import type { QueueRole } from './state/queue-role';
 import { transactionKey } from './state/state';
 import { isEntryOf, noteWithdrawal, type HeldMessage } from './withdrawals';
 
@@ -36,7 +36,7 @@ export class Transactions {
       throw new HoldMQError('STORE_DAMAGED', problem, 'Roll it back, and send it again.');
     }
     const change = journal.change().add({ op: 'decide', topicId, ...held });
-    change.settle(state.queue(topicId, PREPARED), [transaction.offset]);
+    change.settle(state.queueFor({ kind: 'prepared', topicId }), [transaction.offset]);
     if (loaded)
       enqueue(state, change, topicId, loaded.envelope?.queueId ?? 0, [entryOf(loaded, token ? { token } : undefined)]);
     else noteWithdrawal(state, change, topicId, held);
@@ -45,21 +45,21 @@ export class Transactions {
 
   #load({ topicId, offset }: Transaction): Promise<Loaded | undefined> {
     const { state, segments, entries } = this.core;
-    return segments.reading(() => entries.at(state.queue(topicId, PREPARED), offset));
+    return segments.reading(() => entries.at(state.queueFor({ kind: 'prepared', topicId }), offset));
   }
 
   async #confirm(topicId: string, held: HeldMessage, commit: boolean): Promise<void> {
     const { messageId } = held;
-    const findIn = (wants: (queueId: number) => boolean): Promise<Hit | undefined> =>
+    const findIn = (wants: (role: QueueRole) => boolean): Promise<Hit | undefined> =>
       lookUpId(
         this.core,
         topicId,
         messageId,
-        ({ queueId }) => wants(queueId),
+        ({ role }) => wants(role),
         (entry) => isEntryOf(held, entry),
       );
-    const committed = await findIn((queueId) => queueId !== PREPARED && queueId !== WITHDRAWN);
-    const decided = committed ?? (await findIn((queueId) => queueId === WITHDRAWN));
+    const committed = await findIn(({ kind }) => kind === 'messages' || kind === 'scheduled');
+    const decided = committed ?? (await findIn(({ kind }) => kind === 'withdrawn'));
     if (!decided) {
       const problem = `The prepared message ${quote(messageId)} is unknown here.`;
       throw new HoldMQError('MESSAGE_NOT_FOUND', problem, 'Check the handle. Retention also deletes old decisions.');

@@ -1,7 +1,6 @@
 import { decodeMessage, encodeMessage } from '../../protocol/message-codec';
 import type { Change } from './change';
 import type { Loaded } from './entries';
-import { WITHDRAWN } from './state/queue';
 import type { State } from './state/state';
 
 /** What a handle says of a scheduled or prepared message. */
@@ -28,6 +27,6 @@ export function noteWithdrawal(state: State, change: Change, topicId: string, he
   const { messageId, token, deliverAtMs = 0 } = held;
   const message = { ...decodeMessage(Buffer.alloc(0)), messageId, deliverAtMs };
   const envelope = token ? { token } : undefined;
-  change.append(state.queue(topicId, WITHDRAWN), [{ bytes: encodeMessage(message), message, envelope }]);
+  change.append(state.queueFor({ kind: 'withdrawn', topicId }), [{ bytes: encodeMessage(message), message, envelope }]);
   return change;
 }

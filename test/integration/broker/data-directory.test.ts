@@ -1,6 +1,7 @@
 import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { hashOfKey } from '../../../services/broker/store/index/hashes';
 import { testEnvironment } from '../../support/environment';
 import { FakeClock } from '../../support/fake-clock';
 import { runHoldmq } from '../../support/processes';
@@ -37,6 +38,9 @@ test.each(['with', 'without'])(
       { queueId: 0, offset: 4 },
     ]);
 
+    // It gave out four queue leases. No member from then can come back, so none is waited for.
+    expect([store.groups.epoch, store.groups.inUse()]).toEqual([4, []]);
+
     environment.clock.leap(2 * 3_600_000);
     await store.schedule.deliverDue();
     for (const [queueId, round] of ['a', 'b'].entries()) {
@@ -50,7 +54,9 @@ test.each(['with', 'without'])(
       expect((await readAll(store, cursor(queueId).queue, { tags: ['paid'] })).messages).toMatchObject([
         { body: Buffer.from('你好'), orderKey: 'c4', properties: { region: 'eu' } },
       ]);
-      expect([cursor(queueId).lease?.token, cursor(queueId).failures.get(1)?.attempts]).toEqual([`token-${round}`, 2]);
+      expect(cursor(queueId).failures.get(1)).toMatchObject({ attempts: 2, lastError: 'stuck' });
+      const rows = await store.reading((entries) => entries.rows(cursor(queueId).queue, 1, 4));
+      expect(rows.map(({ keyHash }) => keyHash)).toEqual([0, 0, 0, hashOfKey('c4') | 0]);
       expect([cursor(queueId, 'caches', 'pod').floor, store.isResend('orders', round, 1)]).toEqual([3, true]);
       expect(cursor(queueId).unhandled.reasonAt(0)).toBe('unknown');
       expect(await store.groups.fate('billing', 'orders', `dead-${round}`)).toMatchObject({

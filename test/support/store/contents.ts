@@ -1,4 +1,4 @@
-import type { BatchToStore, Queue, ReadRequest, Store } from '../../../services/broker/store/store';
+import type { BatchToStore, Cursor, Queue, ReadRequest, Store } from '../../../services/broker/store/store';
 import type { GroupSpec, Specs, Subscription, TopicSpec } from '../../../services/protocol/generated/wire';
 import type { Message } from '../../../services/protocol/message';
 import { decodeMessage, encodeMessage } from '../../../services/protocol/message-codec';
@@ -43,6 +43,14 @@ export const groupSpec = (name: string, subscriptions: Subscription[], fields: P
   ...fields,
 });
 
+export const storedMember = (id: string, fields = {}) => ({
+  id,
+  sessionTimeoutMs: 10_000,
+  instance: '',
+  durable: false,
+  ...fields,
+});
+
 export const specs = (topics: TopicSpec[], groups: GroupSpec[] = []): Specs => ({ topics, groups, brokers: [] });
 
 export type Draft = string | (Partial<Message> & { messageId: string });
@@ -70,8 +78,16 @@ export const batch = (
   ...fields,
 });
 
-/** Every message from an offset to the queue's end, and how many offsets were missed on the way. */
-export async function readAll(store: Store, queue: Queue, request: Partial<ReadRequest> = {}) {
+/**
+ * Every message from an offset to the queue's end, and how many offsets were missed on the way. With a cursor, what it
+ * has acknowledged is left out of both.
+ */
+export async function readAll(
+  store: Store,
+  queue: Queue,
+  { cursor, ...request }: Partial<ReadRequest> & { cursor?: Cursor } = {},
+) {
+  if (cursor) await store.skippingRetries(cursor);
   const messages = [];
   let [offset, missed] = [request.offset ?? queue.minOffset, 0];
   while (offset < queue.maxOffset) {
@@ -79,10 +95,13 @@ export async function readAll(store: Store, queue: Queue, request: Partial<ReadR
     if (result.nextOffset <= offset) throw new Error(`A read at offset ${offset} did not advance.`);
     for (const { firstOffset, storedAtMs, failure, messages: run } of result.runs) {
       messages.push(
-        ...run.map((bytes, at) => ({ ...decodeMessage(bytes), offset: firstOffset + at, storedAtMs, failure })),
+        ...run
+          .map((bytes, at) => ({ ...decodeMessage(bytes), offset: firstOffset + at, storedAtMs, failure }))
+          .filter((read) => !cursor?.isAcked(read.offset)),
       );
     }
-    [offset, missed] = [result.nextOffset, missed + result.missed];
+    missed += cursor?.unackedBetween(result.nextOffset - result.missed, result.nextOffset) ?? result.missed;
+    offset = result.nextOffset;
   }
   return { messages, missed, ids: messages.map(({ messageId }) => messageId) };
 }

@@ -35,7 +35,7 @@ async function main() {
   await assert.rejects(sendForEver, FULL);
   await store.retain();
   assert.deepEqual(await unread(), numbered('m', sent));
-  store.groups.ack(cursor(), [0, sent]);
+  store.groups.ack([{ cursor: cursor(), ranges: [0, sent] }]);
   const drained = sent;
   await eventually(send);
 
@@ -44,7 +44,8 @@ async function main() {
   store.allowRetentionUpTo(0);
   assert.throws(() => writeFileSync(join(volume, 'foreign'), Buffer.alloc(32 * 2 ** 20)), { code: 'ENOSPC' });
   await assert.rejects(sendForEver, FULL);
-  for (let offset = drained; offset < drained + 40; offset++) store.groups.ack(cursor(), [offset, offset + 1]);
+  for (let offset = drained; offset < drained + 40; offset++)
+    store.groups.ack([{ cursor: cursor(), ranges: [offset, offset + 1] }]);
   await store.close();
   store = await open();
   assert.deepEqual(await unread(), numbered('m', sent - drained - 40, drained + 40));

@@ -2,6 +2,7 @@ import assert from 'node:assert/strict';
 import type { Store } from '../../../services/broker/store/store';
 import type { GroupSpec, TopicSpec } from '../../../services/protocol/generated/wire';
 import { readAll } from './contents';
+import { SessionHistory } from './session-history';
 
 /** A request that was made may or may not have survived. One that was confirmed, after a sync, must have. */
 export type Fact = 'asked' | 'confirmed' | undefined;
@@ -43,7 +44,7 @@ export class History {
   readonly groups = new Map<string, GroupSpec>();
   readonly confirmedVersions = new Map<string, number>();
   confirmedPosition = 0;
-  confirmedEpoch = 0;
+  readonly sessions = new SessionHistory();
   /** Acknowledged messages may then go before their retention ends. */
   diskMayFill = false;
   readonly #idsByPlace = new Map<string, string>();
@@ -91,6 +92,7 @@ export class History {
   /** What must hold before namesrv has sent its specs again. */
   checkRecovered(store: Store) {
     assert.ok(store.startPosition >= this.confirmedPosition, 'the log position fell');
+    this.sessions.checkRecovered(store);
     const { topics, groups } = store.specs.all();
     for (const [id, version] of this.confirmedVersions) {
       assert.ok(

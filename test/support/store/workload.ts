@@ -3,7 +3,7 @@ import type { BatchToStore, Cursor, Store } from '../../../services/broker/store
 import type { GroupSpec, TopicSpec } from '../../../services/protocol/generated/wire';
 import type { Random } from '../../../services/runtime/random';
 import type { FakeClock } from '../fake-clock';
-import { batch, entry, groupSpec, readAll, specs, subscription, topicSpec } from './contents';
+import { batch, entry, groupSpec, readAll, specs, storedMember, subscription, topicSpec } from './contents';
 import type { Fact, History, Sent } from './history';
 
 const codeOf = (error: unknown) => (error as { code?: string }).code;
@@ -38,7 +38,7 @@ export class Workload {
     () => this.#decide(),
     () => this.#cancel(),
     () => this.#resolveDeadLetters(),
-    () => this.#lease(),
+    ...Array<() => void>(3).fill(() => this.#changeSessions()),
     () => (this.below(3) === 0 ? this.#changeSpecs() : undefined),
     () => this.clock.advance(this.below(2500)),
     () => this.clock.advance(this.below(300)),
@@ -159,7 +159,7 @@ export class Workload {
       else if (outcome === 3) await this.store.groups.deadLetter(cursor, read.offset, failure);
       else {
         confirmations.push(this.#ask([handling], 'finished'));
-        this.store.groups.ack(cursor, [read.offset, read.offset + 1]);
+        this.store.groups.ack([{ cursor: cursor, ranges: [read.offset, read.offset + 1] }]);
       }
       for (const confirm of confirmations) confirm();
     }
@@ -211,18 +211,29 @@ export class Workload {
     confirm();
   }
 
-  #lease() {
+  /** Makes one of the changes that a group's sessions log. */
+  #changeSessions() {
     const cursor = this.#someCursor();
     if (!cursor) return;
-    if (cursor.lease) return this.store.groups.release(cursor);
-    const { epoch, missed } = this.store.groups.grant(cursor, {
-      holder: 'member',
-      token: this.random.id(),
-      durable: false,
-    });
-    assert.ok(epoch > this.history.confirmedEpoch, 'an epoch was used twice');
-    assert.equal(missed, 0, `${cursor.groupId} missed messages`);
-    this.#onceSynced(() => (this.history.confirmedEpoch = epoch));
+    const { groups } = this.store;
+    const id = `member${this.below(3)}`;
+    const offset = cursor.acked.nextMissing(cursor.floor + this.below(3));
+    const receipt = { attempt: this.#serial++, key: this.below(3), inPlace: false, dueAtMs: 1, delayMs: 1 };
+    const changes = [
+      () => groups.join(cursor, storedMember(id, { sessionTimeoutMs: this.#serial })),
+      () => groups.leave(cursor, id),
+      () => groups.setFilters(cursor, [{ tags: `tag${this.#serial}`, sql: '' }]),
+      () => assert.ok(groups.raiseEpoch(0) > this.history.sessions.confirmedEpoch, 'an epoch was used twice'),
+      () => groups.endReceipts(cursor, [...cursor.receipts.keys()].slice(0, 1)),
+      () => offset < cursor.queue.maxOffset && groups.putReceipts(cursor, [[offset, receipt]]),
+      () => offset < cursor.queue.maxOffset && groups.noteCrash(cursor, [offset]),
+    ];
+    this.history.sessions.note(this.store);
+    try {
+      this.pick(changes)!();
+    } finally {
+      this.#onceSynced(this.history.sessions.note(this.store));
+    }
   }
 
   async #changeSpecs() {

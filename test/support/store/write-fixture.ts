@@ -6,7 +6,7 @@ import { segmentPath } from '../../../services/broker/store/disk/layout';
 import type { Store } from '../../../services/broker/store/store';
 import { seededRandom, testEnvironment } from '../environment';
 import { FakeClock } from '../fake-clock';
-import { batch, groupSpec, numbered, specs, subscription, topicSpec } from './contents';
+import { batch, groupSpec, numbered, specs, storedMember, subscription, topicSpec } from './contents';
 import { openOnDisk } from './on-disk';
 
 const HOUR_MS = 3_600_000;
@@ -35,14 +35,18 @@ async function writeRound(store: Store, round: string) {
   await store.synced();
 
   const cursor = store.groups.cursor({ groupId: 'billing', topicId: 'orders', queueId, instance: '' })!;
-  store.groups.grant(cursor, { holder: `member-${round}`, token: `token-${round}`, durable: false });
-  store.groups.ack(cursor, [0, 1]);
+  store.groups.join(cursor, storedMember(`member-${round}`));
+  store.groups.setFilters(cursor, [{ tags: '', sql: '' }]);
+  store.groups.raiseEpoch(0);
+  store.groups.noteCrash(cursor, [1]);
+  store.groups.putReceipts(cursor, [[1, { attempt: 3, key: 0, inPlace: true, dueAtMs: later, delayMs: HOUR_MS }]]);
+  store.groups.ack([{ cursor: cursor, ranges: [0, 1] }]);
   store.groups.failInPlace(cursor, 1, { attempts: 2, dueAtMs: later, lastError: 'stuck' });
   await store.groups.retry(cursor, 2, { attempts: 1, dueAtMs: later, lastError: 'again' });
   await store.groups.deadLetter(cursor, 3, { attempts: 17, lastError: 'hopeless' });
-  const instance = store.groups.cursor({ groupId: 'caches', topicId: 'orders', queueId, instance: 'pod' }, 3)!;
-  store.groups.grant(instance, { holder: 'pod', token: 'pod', durable: true });
-  store.groups.release(instance);
+  const caches = { groupId: 'caches', topicId: 'orders' };
+  store.groups.join(caches, storedMember('pod', { instance: 'pod', durable: true }), [3, 3]);
+  store.groups.leave(caches, 'pod');
   await store.schedule.cancel('orders', `cancelled-${round}`);
   await store.transactions.end('orders', `committed-${round}`, true);
   await store.transactions.end('orders', `rolled-back-${round}`, false);

@@ -1,13 +1,14 @@
 import { Heap } from 'heap-js';
 import { EntryTable, type LogRecord } from '../log/record';
 import type { EntriesOperation } from '../state/operations';
-import { subscriptionOfRetryTopic } from '../state/queue';
+import { roleOf } from '../state/queue-role';
 import { firstWhere } from '../../../runtime/binary-search';
 import {
   byDueTime,
   decodeRow,
   ROW,
   ROW_BYTES,
+  timerKindOf,
   type Row,
   type SegmentIndex,
   type Span,
@@ -109,8 +110,8 @@ export class MemoryIndex implements SegmentIndex {
   }
 
   #addRun(operation: EntriesOperation, table: EntryTable, recordStart: number): void {
-    const { queue, topicId, first, count, atMs, dueAtMs } = operation;
-    const timerKind = dueAtMs && (subscriptionOfRetryTopic(topicId) ? 'retry' : 'scheduled');
+    const { queue, first, count, atMs, dueAtMs } = operation;
+    const timerKind = dueAtMs && timerKindOf(roleOf(operation));
     let own = this.#queues.get(queue);
     if (!own) this.#queues.set(queue, (own = { rows: [], inOrder: true, first, last: -1, bytes: 0, newestAtMs: 0 }));
     own.inOrder &&= first > own.last;

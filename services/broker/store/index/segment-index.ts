@@ -1,3 +1,5 @@
+import type { QueueRole } from '../state/queue-role';
+
 /** Where one entry is, and what can be known of it without reading it. */
 export interface Row {
   /** The base of the segment that has it. */
@@ -33,6 +35,8 @@ export const isDense = ({ first, last, count }: Span): boolean => last - first +
 /** A scheduled message is due by the wall clock, and a retry by the `RetryClock`, so each kind has its own order. */
 export const TIMER_KINDS = ['scheduled', 'retry'] as const;
 export type TimerKind = (typeof TIMER_KINDS)[number];
+
+export const timerKindOf = ({ kind }: QueueRole): TimerKind => (kind === 'delayed-retries' ? 'retry' : 'scheduled');
 
 /** One segment's share of the consume queues, the key index and the timers. It is derived from the segment alone. */
 export interface SegmentIndex {

@@ -77,7 +77,7 @@ export class CommitLog {
   }
 
   /** If this throws, the log is as it was. */
-  append(record: LogRecord, unhurried: boolean): void {
+  append(record: LogRecord, deferSync: boolean): void {
     const active = this.#open.at(-1)!;
     const { segment, file } = active;
     const size = segment.size + record.bytes.length;
@@ -90,7 +90,7 @@ export class CommitLog {
     active.index.add(record);
     active.records++;
     segment.size = size;
-    this.#advance(record.bytes.length, unhurried);
+    this.#advance(record.bytes.length, deferSync);
   }
 
   /** Seals the active segment, and starts another with this checkpoint. If this throws, the log is as it was. */
@@ -139,9 +139,9 @@ export class CommitLog {
     active?.file.resize((active.fileBytes = active.segment.size));
   }
 
-  #advance(sizeBytes: number, unhurried: boolean): void {
+  #advance(sizeBytes: number, deferSync: boolean): void {
     this.end += sizeBytes;
-    if (!unhurried) this.gate.hurry();
+    if (!deferSync) this.gate.hurry();
     if (this.#nextCommit) return;
     this.#nextCommit = deferred();
     this.#lastCommit = this.#nextCommit.promise;

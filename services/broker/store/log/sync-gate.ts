@@ -4,8 +4,8 @@ import { deferred } from '../../../runtime/deferred';
 const PATIENCE_MS = 5;
 
 /**
- * Says when the next sync begins. One for unhurried records alone would make the next message wait for two syncs, so
- * they wait a little for a record that is in a hurry.
+ * Says when the next sync begins. A sync for `deferSync` records alone would make the next message wait for two syncs,
+ * so it is put off for up to 5 ms, or until `hurry` is called for a record that cannot wait.
  */
 export class SyncGate {
   #hurried = false;

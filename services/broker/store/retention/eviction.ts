@@ -3,7 +3,8 @@ import type { Core } from '../core';
 import { entryOf, rowsWithin, type Loaded } from '../entries';
 import type { Row, Span } from '../index/segment-index';
 import type { Segment } from '../log/segments';
-import { TIMERS, type Queue } from '../state/queue';
+import type { Queue } from '../state/queue';
+import { hasTimers } from '../state/queue-role';
 import type { KeepRule } from './keep-rule';
 
 const STEP_ROWS = 1024;
@@ -83,7 +84,7 @@ export class Eviction {
     const change = journal.change();
     for (const run of runsOf(loaded.filter((entry) => entry !== undefined))) {
       const { offset, storedAtMs } = run[0]!.row;
-      const dueAtMs = queue.queueId === TIMERS ? run.map(({ row }) => row.dueAtMs) : undefined;
+      const dueAtMs = hasTimers(queue.role) ? run.map(({ row }) => row.dueAtMs) : undefined;
       change.copy(
         queue,
         run.map((entry) => entryOf(entry, entry.envelope)),

@@ -1,15 +1,16 @@
 import type { TopicSpec } from '../../../protocol/generated/wire';
 import type { Row, Span } from '../index/segment-index';
 import type { Cursor } from '../state/cursor';
-import { PREPARED, subscriptionOfRetryTopic, TIMERS, WITHDRAWN, type Queue } from '../state/queue';
+import type { Queue } from '../state/queue';
+import { hasTimers, retriedBy } from '../state/queue-role';
 import type { State } from '../state/state';
 
 /** The cursors that a queue's messages wait for. A broadcast instance counts only while it is here. */
-function readersOf(state: State, { topicId, queueId }: Queue): Cursor[] {
-  const retry = subscriptionOfRetryTopic(topicId);
+function readersOf(state: State, { role, topicId, queueId }: Queue): Cursor[] {
+  const retry = retriedBy(role);
   const groups = [...(state.subscriptions.get(retry?.topicId ?? topicId) ?? [])];
   return groups.flatMap(([groupId, subscription]) => {
-    if (queueId === WITHDRAWN || (retry && retry.groupId !== groupId)) return [];
+    if (role.kind === 'withdrawn' || (retry && retry.groupId !== groupId)) return [];
     if (!state.specs.groupById(groupId)?.broadcast) return [subscription.cursor(queueId, '')];
     return subscription
       .cursorsIn(queueId)
@@ -33,8 +34,8 @@ export class KeepRule {
     nowMs: number,
     nearFull: boolean,
   ) {
-    this.#onlyWaits = queue.queueId === TIMERS || queue.queueId === PREPARED;
-    this.topic = state.specs.topicById(subscriptionOfRetryTopic(queue.topicId)?.topicId ?? queue.topicId);
+    this.#onlyWaits = hasTimers(queue.role) || queue.role.kind === 'prepared';
+    this.topic = state.specs.topicById(retriedBy(queue.role)?.topicId ?? queue.topicId);
     this.readers = this.#onlyWaits ? [] : readersOf(state, queue);
     this.#expiredUpToMs = this.topic ? nowMs - this.topic.retentionMs : -Infinity;
     this.#ackedGoEarly = nearFull && this.readers.length > 0 && !queue.pending;

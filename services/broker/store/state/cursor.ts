@@ -79,6 +79,10 @@ export class Cursor implements CursorRef {
     [this.groupId, this.topicId, this.queueId, this.instance] = key;
   }
 
+  get readsRetries(): boolean {
+    return this.queue.role.kind === 'retries';
+  }
+
   /** The lowest offset that is not acknowledged. */
   get floor(): number {
     return this.acked.floor;

@@ -1,31 +1,9 @@
-import { deadLetterTopic, groupOfDeadLetterTopic } from '../../../protocol/names';
 import { OffsetBits } from './offset-bits';
-
-// Whatever waits is in a queue of its own, beside its topic's, so that one mechanism stores, finds and copies it all.
-
-/** Scheduled messages and retries that are not yet due. */
-export const TIMERS = -2;
-/** Messages that wait for their transaction. */
-export const PREPARED = -3;
-/** The ids of messages that were cancelled or rolled back. */
-export const WITHDRAWN = -4;
-
-const RETRY_PREFIX = '%RETRY%';
-
-/** Each subscription has a hidden topic for its retries. */
-export const retryTopicId = (groupId: string, topicId: string): string => `${RETRY_PREFIX}${groupId}/${topicId}`;
-
-export function subscriptionOfRetryTopic(id: string): { groupId: string; topicId: string } | undefined {
-  if (!id.startsWith(RETRY_PREFIX)) return undefined;
-  const slash = id.indexOf('/');
-  return { groupId: id.slice(RETRY_PREFIX.length, slash), topicId: id.slice(slash + 1) };
-}
-
-export const deadLetterTopicId = deadLetterTopic;
-export const isDeadLetterTopicId = (id: string): boolean => groupOfDeadLetterTopic(id) !== undefined;
+import { hasTimers, roleOf, type QueueRole, type StoredQueueName } from './queue-role';
 
 /** One queue. Outside the store it is read-only. */
-export class Queue {
+export class Queue implements StoredQueueName {
+  readonly role: QueueRole;
   /** By which indexes know it. 0 until it first gets an entry; never used again. */
   number = 0;
   /** The offset that the next entry will get. */
@@ -45,7 +23,8 @@ export class Queue {
     readonly queueId: number,
     private readonly findOldest: (queue: Queue) => number,
   ) {
-    const waits = queueId === TIMERS || queueId === PREPARED || isDeadLetterTopicId(topicId);
+    this.role = roleOf({ topicId, queueId });
+    const waits = hasTimers(this.role) || this.role.kind === 'prepared' || this.role.kind === 'dead-letters';
     this.pending = waits ? new OffsetBits() : undefined;
   }
 

@@ -1,9 +1,9 @@
 import type { Specs } from '../../../protocol/generated/wire';
-import { RETRY_QUEUE_ID } from '../../../protocol/names';
 import { newerFormat } from '../log/frame';
 import type { Cursor, CursorKey } from './cursor';
 import type { Damage, EntriesOperation, Operation, Transaction } from './operations';
-import { deadLetterTopicId, PREPARED, Queue, retryTopicId, subscriptionOfRetryTopic, TIMERS } from './queue';
+import { Queue } from './queue';
+import { retriedBy, roleReadAs, storedNameOf, type QueueRole } from './queue-role';
 import { SpecCatalog } from './spec-catalog';
 import { SubscriptionState, type Start } from './subscription';
 import type { UnhandledReason } from './unhandled';
@@ -49,12 +49,24 @@ export class State {
 
   constructor(private readonly findOldest: (queue: Queue) => number) {}
 
+  /** It is made when it is first asked for. */
+  queueFor(role: QueueRole): Queue {
+    const { topicId, queueId } = storedNameOf(role);
+    return this.queue(topicId, queueId);
+  }
+
+  existingQueue(role: QueueRole): Queue | undefined {
+    const { topicId, queueId } = storedNameOf(role);
+    return this.topics.get(topicId)?.get(queueId);
+  }
+
+  /** Like `queueFor`, by the name that a record or a reader gives. */
   queue(topicId: string, queueId: number): Queue {
     let queues = this.topics.get(topicId);
     let queue = queues?.get(queueId);
     if (queue) return queue;
     queue = new Queue(topicId, queueId, this.findOldest);
-    queue.deleted = this.#isDeleted(topicId);
+    queue.deleted = this.#isDeleted(queue);
     if (queue.deleted) return queue;
     if (!queues) this.topics.set(topicId, (queues = new Map<number, Queue>()));
     queues.set(queueId, queue);
@@ -84,7 +96,7 @@ export class State {
   subscribe(start: Start): SubscriptionState {
     const { groupId, topicId } = start;
     const subscription = new SubscriptionState(start, (queueId) =>
-      this.queue(queueId === RETRY_QUEUE_ID ? retryTopicId(groupId, topicId) : topicId, queueId),
+      this.queueFor(roleReadAs(groupId, topicId, queueId)),
     );
     const groups = this.subscriptions.get(topicId) ?? new Map<string, SubscriptionState>();
     this.subscriptions.set(topicId, groups.set(groupId, subscription));
@@ -166,9 +178,9 @@ export class State {
     for (const { id, queues } of this.specs.topics()) {
       for (let queueId = 0; queueId < queues; queueId++) this.queue(id, queueId);
     }
-    for (const { id } of this.specs.groups()) this.queue(deadLetterTopicId(id), 0);
+    for (const { id } of this.specs.groups()) this.queueFor({ kind: 'dead-letters', groupId: id });
     for (const { start } of this.allSubscriptions()) {
-      this.queue(retryTopicId(start.groupId, start.topicId), RETRY_QUEUE_ID);
+      this.queueFor({ kind: 'retries', groupId: start.groupId, topicId: start.topicId });
     }
     for (const queue of this.queues()) queue.next += count;
     this.lastEpoch += count;
@@ -245,8 +257,8 @@ export class State {
     }
   }
 
-  #isDeleted(topicId: string): boolean {
-    const retry = subscriptionOfRetryTopic(topicId);
+  #isDeleted({ role, topicId }: Queue): boolean {
+    const retry = retriedBy(role);
     if (!retry) return this.specs.isTopicDeleted(topicId);
     return this.specs.isGroupDeleted(retry.groupId) || this.specs.isTopicDeleted(retry.topicId);
   }
@@ -260,14 +272,16 @@ export class State {
       if (!wanted || this.specs.isTopicDeleted(topicId)) this.#unsubscribe(subscription);
     }
     for (const [topicId, queues] of this.topics) {
-      if (!this.#isDeleted(topicId)) continue;
+      const [first] = queues.values();
+      if (!this.#isDeleted(first!)) continue;
+      const hasTransactions = this.existingQueue({ kind: 'prepared', topicId }) !== undefined;
       for (const queue of queues.values()) {
         queue.deleted = true;
         queue.pending?.clear();
         this.queuesByNumber.delete(queue.number);
       }
       this.topics.delete(topicId);
-      if (!queues.has(PREPARED)) continue;
+      if (!hasTransactions) continue;
       for (const [key, open] of this.transactions) if (open.topicId === topicId) this.transactions.delete(key);
     }
     for (const { id } of specs.topics.filter(({ deleted }) => deleted)) {
@@ -304,7 +318,7 @@ export class State {
   }
 
   #dropRetryTimers({ groupId, topicId }: Start): void {
-    this.topics.get(retryTopicId(groupId, topicId))?.get(TIMERS)?.pending?.clear();
+    this.existingQueue({ kind: 'delayed-retries', groupId, topicId })?.pending?.clear();
   }
 
   #start(start: Start): void {

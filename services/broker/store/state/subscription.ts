@@ -1,6 +1,6 @@
-import { RETRY_QUEUE_ID } from '../../../protocol/names';
 import { Cursor } from './cursor';
 import type { Queue } from './queue';
+import { roleReadAs, storedNameOf } from './queue-role';
 import { Roster, type StoredMember } from './roster';
 
 /** Where a group starts in a topic since its last reset. */
@@ -34,7 +34,8 @@ export class SubscriptionState {
   ) {}
 
   startOffset(queueId: number): number {
-    return queueId === RETRY_QUEUE_ID ? this.start.retryOffset : (this.start.offsets[queueId] ?? 0);
+    const { groupId, topicId, retryOffset, offsets } = this.start;
+    return roleReadAs(groupId, topicId, queueId).kind === 'retries' ? retryOffset : (offsets[queueId] ?? 0);
   }
 
   cursor(queueId: number, instance: string, startOffset = this.startOffset(queueId)): Cursor {
@@ -48,6 +49,12 @@ export class SubscriptionState {
       instances.set(instance, cursor);
     }
     return cursor;
+  }
+
+  /** The cursor of the retry queue. */
+  retryCursor(): Cursor {
+    const { groupId, topicId } = this.start;
+    return this.cursor(storedNameOf({ kind: 'retries', groupId, topicId }).queueId, '');
   }
 
   /** Undefined if it has not been made. */
@@ -93,8 +100,7 @@ export class SubscriptionState {
     // A cursor that nobody has asked for yet can have a backlog too.
     for (const queueId of offsets.keys()) former.cursor(queueId, '');
     for (const old of former.cursors()) {
-      const isRetries = old.queueId === RETRY_QUEUE_ID;
-      const skipsUpTo = isRetries ? old.queue.next : this.startOffset(old.queueId);
+      const skipsUpTo = old.readsRetries ? old.queue.next : this.startOffset(old.queueId);
       if (skipsBacklog && old.floor >= skipsUpTo) {
         // There is nothing to skip, so its reader goes on undisturbed.
         this.#instancesIn(old.queueId).set(old.instance, old);
@@ -104,7 +110,7 @@ export class SubscriptionState {
       const cursor = this.cursor(old.queueId, old.instance);
       cursor.outlastsQueueLease = old.outlastsQueueLease;
       cursor.leftAtMs = old.leftAtMs;
-      if (!isRetries) carryOver(old, cursor, skipsBacklog);
+      if (!old.readsRetries) carryOver(old, cursor, skipsBacklog);
       else if (keepsRetries) cursor.acknowledge(old.acked.toPairs());
     }
   }

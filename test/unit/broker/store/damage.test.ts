@@ -13,7 +13,7 @@ const refusal = (pattern: RegExp) => ({ code: 'STORE_UNUSABLE', message: expect.
 async function closedStore() {
   const rig = await StoreRig.start();
   await rig.sendEach(ALL.slice(0, 37));
-  rig.store.groups.ack(rig.cursor(), [0, 5]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 5] }]);
   await rig.restart();
   await rig.sendEach(ALL.slice(37));
   await rig.store.close();
@@ -85,7 +85,7 @@ test('an unreadable record reuses no offset, and suspends retention until the lo
   flipText(rig, '"first":39');
   await rig.open();
   expect(await rig.send(['next'])).toBeGreaterThanOrEqual(40);
-  rig.store.groups.ack(rig.cursor(), [0, 1000]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 1000] }]);
   await rig.crash();
   await rig.pass(YEAR_MS);
   expect(await rig.ids()).toEqual([...without('m39'), 'next']);

@@ -1,8 +1,8 @@
-import { groupSpec, numbered, readAll, specs, subscription } from '../../../support/store/contents';
+import { groupSpec, numbered, readAll, specs, storedMember, subscription } from '../../../support/store/contents';
 import { StoreRig } from '../../../support/store/rig';
 
 const DAY_MS = 24 * 3_600_000;
-const TERMS = { holder: 'member', token: 'token', durable: false };
+const BILLING = { groupId: 'billing', topicId: 'orders' };
 const refusal = (code: string) => expect.objectContaining({ code });
 
 const reset = (rig: StoreRig, generation: number, runId: string, offsets: number[], dropsRetries = false) => {
@@ -12,21 +12,39 @@ const reset = (rig: StoreRig, generation: number, runId: string, offsets: number
   );
 };
 
-test('acknowledged ranges, the lease and attempts in place survive a crash, by replay and by checkpoint', async () => {
+test('all that is logged of a group survives a crash, by replay and by checkpoint', async () => {
   const rig = await StoreRig.start();
   await rig.send(numbered('m', 10));
-  const { epoch } = rig.store.groups.grant(rig.cursor(), TERMS);
-  rig.store.groups.ack(rig.cursor(), [0, 2, 3, 8, 9, 500]);
+  const epoch = rig.store.groups.raiseEpoch(41);
+  const receipt = { attempt: 1, key: -7, inPlace: true, dueAtMs: 99, delayMs: 22 };
+  for (const id of ['stays', 'leaves']) rig.store.groups.join(BILLING, storedMember(id));
+  rig.store.groups.leave(BILLING, 'leaves');
+  rig.store.groups.setFilters(BILLING, [{ tags: 'a', sql: '' }]);
+  rig.store.groups.putReceipts(rig.cursor(), [
+    [2, receipt],
+    [8, receipt],
+  ]);
+  rig.store.groups.endReceipts(rig.cursor(), [2]);
+  for (const offsets of [
+    [2, 8],
+    [2, 3],
+  ])
+    rig.store.groups.noteCrash(rig.cursor(), offsets);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 2, 3, 8, 9, 500] }]);
   rig.store.groups.failInPlace(rig.cursor(), 2, { attempts: 3, dueAtMs: 77, lastError: 'no' });
   await rig.crash();
   await rig.crash();
   await rig.send(['m10']);
-  expect(rig.store.groups.leased()).toMatchObject([{ floor: 2, rangeCount: 2, lease: { ...TERMS, epoch } }]);
+  expect(rig.cursor().acked.toPairs()).toEqual([0, 2, 3, 8, 9, 10]);
+  expect([...rig.store.groups.rosterOf(BILLING)!.members.values()]).toEqual([storedMember('stays')]);
+  expect(rig.store.groups.filtersOf(BILLING)).toEqual([{ tags: 'a', sql: '' }]);
+  expect([...rig.cursor().receipts]).toEqual([[8, receipt]]);
+  expect(Object.fromEntries(rig.cursor().crashes)).toEqual({ 2: 2, 8: 1 });
   expect([...rig.cursor().failures]).toEqual([[2, { attempts: 3, dueAtMs: 77, lastError: 'no' }]]);
   expect((await readAll(rig.store, rig.queue(), { cursor: rig.cursor() })).ids).toEqual(['m2', 'm8', 'm10']);
-  expect(rig.store.groups.grant(rig.cursor(), TERMS).epoch).toBeGreaterThan(epoch);
-  rig.store.groups.ack(rig.cursor(), [2, 3]);
-  expect([rig.cursor().floor, rig.cursor().failures.size]).toEqual([8, 0]);
+  expect([epoch, rig.store.groups.raiseEpoch(0)]).toEqual([42, 43]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [2, 3] }]);
+  expect([rig.cursor().floor, rig.cursor().failures.size, rig.cursor().crashes.size]).toEqual([8, 0, 1]);
 });
 
 test('a failed message returns through the retry queue, then becomes a dead letter that names its origin', async () => {
@@ -78,11 +96,11 @@ test('a reset moves the cursors once, and retires the old ones', async () => {
   const rig = await StoreRig.start();
   await rig.send(numbered('m', 10));
   const old = rig.cursor();
-  rig.store.groups.ack(old, [0, 8]);
+  rig.store.groups.ack([{ cursor: old, ranges: [0, 8] }]);
   await rig.store.groups.retry(old, 8, { attempts: 1, dueAtMs: rig.clock.nowMs() + 5000, lastError: '' });
   reset(rig, 2, rig.store.runId, [4]);
-  expect(() => rig.store.groups.ack(old, [9, 10])).toThrow(refusal('CURSOR_RESET'));
-  rig.store.groups.ack(rig.cursor(), [4, 5]);
+  expect(() => rig.store.groups.ack([{ cursor: old, ranges: [9, 10] }])).toThrow(refusal('CURSOR_RESET'));
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [4, 5] }]);
   await rig.crash();
   reset(rig, 2, rig.store.runId, [4]);
   expect([rig.cursor().floor, rig.cursor().generation, rig.store.describe().pendingTimers]).toEqual([5, 2, 1]);
@@ -99,7 +117,7 @@ test('a reset keeps the retries of messages that retention has deleted, unless i
     });
   }
   await rig.pass(4 * DAY_MS);
-  rig.store.groups.ack(rig.cursor(-1), [0, 1]);
+  rig.store.groups.ack([{ cursor: rig.cursor(-1), ranges: [0, 1] }]);
   const retries = async () => {
     await rig.crash();
     const { ids } = await readAll(rig.store, rig.cursor(-1).queue, { cursor: rig.cursor(-1) });
@@ -140,18 +158,18 @@ test('a broadcast instance keeps its cursor only if it is durable, and for 30 da
   const rig = await StoreRig.start();
   rig.store.applySpecs(specs([], [groupSpec('caches', [subscription('orders')], { broadcast: true })]));
   await rig.send(numbered('m', 5));
-  const cursor = (instance: string, start?: number) =>
-    rig.store.groups.cursor({ groupId: 'caches', topicId: 'orders', queueId: 0, instance }, start);
+  const key = { groupId: 'caches', topicId: 'orders' };
+  const cursor = (instance: string) => rig.store.groups.cursor({ ...key, queueId: 0, instance });
   for (const instance of ['named', 'passing']) {
-    rig.store.groups.grant(cursor(instance, 2)!, { ...TERMS, durable: instance === 'named' });
-    rig.store.groups.ack(cursor(instance)!, [2, 3]);
+    rig.store.groups.join(key, storedMember(instance, { instance, durable: instance === 'named' }), [2, 0]);
+    rig.store.groups.ack([{ cursor: cursor(instance)!, ranges: [2, 3] }]);
   }
   await rig.crash();
   await rig.crash();
-  for (const leased of rig.store.groups.leased()) rig.store.groups.release(leased);
+  for (const { instance } of rig.store.groups.inUse()) rig.store.groups.leave(key, instance);
   await rig.crash();
   await rig.pass(29 * DAY_MS);
-  expect([cursor('named', 0)?.floor, cursor('passing')]).toEqual([3, undefined]);
+  expect([cursor('named')?.floor, cursor('passing')]).toEqual([3, undefined]);
   await rig.pass(DAY_MS);
   expect(cursor('named')).toBeUndefined();
 });
@@ -163,24 +181,25 @@ test('lag counts unacknowledged messages, and with tags only those that match', 
     await rig.send([{ messageId, tag: at % 10 === 9 ? 'rare' : '' }]);
   }
   const storedAtMs = (offset: number) => rig.clock.nowMs() - 99 + offset;
-  rig.store.groups.ack(rig.cursor(), [0, 12, 50, 60]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 12, 50, 60] }]);
   const lag = (tags?: string[]) => rig.store.groups.lag(rig.cursor(), tags);
   expect(await lag()).toEqual({ count: 78, isUpperBound: false, oldestStoredAtMs: storedAtMs(12) });
   expect(await lag(['rare'])).toEqual({ count: 8, isUpperBound: false, oldestStoredAtMs: storedAtMs(19) });
   expect(rig.store.describe().drained).toBe(false);
-  rig.store.groups.ack(rig.cursor(), [0, 100]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 100] }]);
   expect([await lag(), rig.store.describe().drained]).toEqual([
     { count: 0, isUpperBound: false, oldestStoredAtMs: 0 },
     true,
   ]);
 });
 
-test('a cursor refuses to split into too many ranges, yet still advances', async () => {
+test('a cursor takes an ack of every other message, at a few bits each, and keeps it through a crash', async () => {
   const rig = await StoreRig.start({ totalBytes: 2 ** 25 });
   rig.queue().maxOffset = 300_000;
-  const everyOther = Array.from({ length: 200_002 }, (_, at) => at + 1);
-  expect(() => rig.store.groups.ack(rig.cursor(), everyOther)).toThrow(refusal('BUSY'));
-  rig.store.groups.ack(rig.cursor(), everyOther.slice(0, -2));
-  rig.store.groups.ack(rig.cursor(), [0, 1]);
-  expect(rig.cursor().floor).toBe(2);
+  const ranges = Array.from({ length: 200_002 }, (_, at) => at + 1);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges }]);
+  await rig.crash();
+  await rig.crash();
+  expect(rig.cursor().acked.sizeBytes).toBeLessThan(100_000);
+  expect(rig.cursor().acked.toPairs()).toEqual(ranges);
 });

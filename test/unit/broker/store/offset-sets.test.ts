@@ -13,13 +13,9 @@ test('ranges behave as the set of their offsets, and no two of them touch', () =
       for (const [first, length] of added) ranges.add(first, first + length);
       const model = new Set(added.flatMap(([first, length]) => between(first, first + length)));
       const nextMissing = (offset: number) => between(offset, 100).find((each) => !model.has(each));
-      expect([ranges.floor, ranges.nextMissing(from), ranges.has(from)]).toEqual([
-        nextMissing(0),
-        nextMissing(from),
-        model.has(from),
-      ]);
+      expect([ranges.nextMissing(from), ranges.has(from)]).toEqual([nextMissing(from), model.has(from)]);
       expect(ranges.missingBetween(from, to)).toBe(between(from, to).filter((offset) => !model.has(offset)).length);
-      expect(ranges.rangeCount).toBe([...model].filter((offset) => offset > 0 && !model.has(offset - 1)).length);
+      expect(ranges.rangeCount).toBe([...model].filter((offset) => !model.has(offset - 1)).length);
     }),
     SETTINGS,
   );

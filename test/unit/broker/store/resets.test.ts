@@ -30,7 +30,7 @@ async function crashTwice(rig: StoreRig) {
 test('skipping the backlog keeps what was acknowledged or failed beyond the mark', async () => {
   const rig = await StoreRig.start();
   await rig.send(numbered('m', 8));
-  rig.store.groups.ack(rig.cursor(), [0, 1, 2, 3, 4, 6]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 1, 2, 3, 4, 6] }]);
   rig.store.groups.failInPlace(rig.cursor(), 6, { attempts: 3, dueAtMs: 77, lastError: 'no' });
   reset(rig, [4], true);
   await crashTwice(rig);
@@ -43,9 +43,9 @@ test('skipping the backlog leaves a cursor that has none as it is', async () => 
   const rig = await StoreRig.start();
   await rig.send(numbered('m', 4));
   const cursor = rig.cursor();
-  rig.store.groups.ack(cursor, [0, 3]);
+  rig.store.groups.ack([{ cursor: cursor, ranges: [0, 3] }]);
   reset(rig, [2], true);
-  rig.store.groups.ack(cursor, [3, 4]);
+  rig.store.groups.ack([{ cursor: cursor, ranges: [3, 4] }]);
   await crashTwice(rig);
   expect(rig.cursor()).toMatchObject({ floor: 4, generation: cursor.generation });
 });
@@ -109,7 +109,8 @@ test.each(Array.from({ length: 30 }, (_, seed) => seed))(
       return messages.filter(({ tag }) => tag === 'paid').map(({ offset }) => offset);
     };
     for (let round = 0; round < 4; round++) {
-      for (const from of [below(40), below(40), below(40)]) rig.store.groups.ack(rig.cursor(), [from, from + below(9)]);
+      for (const from of [below(40), below(40), below(40)])
+        rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [from, from + below(9)] }]);
       const wanted = { offsets: [below(41)], skipsBacklog: below(2) === 0, tags: ['paid'] };
       const [preview] = (await rig.store.groups.previewReset('billing', 'orders', wanted)).cursors;
       const before = await due();

@@ -1,16 +1,26 @@
-import { batch, groupSpec, numbered, readAll, specs, subscription, topicSpec } from '../../../support/store/contents';
+import {
+  batch,
+  groupSpec,
+  numbered,
+  readAll,
+  specs,
+  storedMember,
+  subscription,
+  topicSpec,
+} from '../../../support/store/contents';
 import { StoreRig } from '../../../support/store/rig';
 
 const HOUR_MS = 3_600_000;
 const RETENTION_MS = 72 * HOUR_MS;
-const TERMS = { holder: 'member', token: 'token', durable: true };
+const missedBy = async ({ store }: StoreRig, cursor) =>
+  (await readAll(store, cursor.queue, { cursor, offset: 0 })).missed;
 const large = (ids: string[]) => ids.map((messageId) => ({ messageId, body: Buffer.alloc(1000) }));
 
 test('a message goes only once it is both expired and acknowledged by every group, and the holder is named', async () => {
   const rig = await StoreRig.start();
   rig.store.applySpecs(specs([], [groupSpec('idle', [subscription('orders')])]));
   await rig.sendEach(large(numbered('m', 20)));
-  rig.store.groups.ack(rig.cursor(), [0, 20]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 20] }]);
   await rig.pass(RETENTION_MS - 2000);
   expect([(await rig.ids()).length, rig.problems('RETENTION_HELD')]).toEqual([20, []]);
   await rig.pass(2000);
@@ -19,7 +29,7 @@ test('a message goes only once it is both expired and acknowledged by every grou
     expect.stringMatching(/Group "idle" holds 19.\dKiB of topic "orders".*group reset idle/),
   ]);
 
-  rig.store.groups.ack(rig.cursor(0, 'idle'), [0, 20]);
+  rig.store.groups.ack([{ cursor: rig.cursor(0, 'idle'), ranges: [0, 20] }]);
   await rig.pass(0);
   expect([await rig.ids(), rig.queue().minOffset, rig.problems('RETENTION_HELD')]).toEqual([[], 20, []]);
   expect(rig.disk.paths().filter((path) => /\.(log|index)$/.test(path))).toHaveLength(1);
@@ -30,7 +40,7 @@ test('a message goes only once it is both expired and acknowledged by every grou
 test('nothing is deleted until the broker has caught up', async () => {
   const rig = await StoreRig.start();
   await rig.sendEach(large(numbered('m', 10)));
-  rig.store.groups.ack(rig.cursor(), [0, 10]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 10] }]);
   rig.store.allowRetentionUpTo(0);
   await rig.pass(2 * RETENTION_MS);
   expect(await rig.ids()).toHaveLength(10);
@@ -39,7 +49,7 @@ test('nothing is deleted until the broker has caught up', async () => {
 test('a reset that arrives during a pass keeps what the pass had not yet deleted', async () => {
   const rig = await StoreRig.start();
   await rig.sendEach(large(numbered('m', 40)));
-  rig.store.groups.ack(rig.cursor(), [0, 40]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 40] }]);
   rig.clock.startMs += 2 * RETENTION_MS;
   const pass = rig.store.retain();
   while (rig.queue().minOffset === 0) await new Promise((resolve) => setImmediate(resolve));
@@ -53,7 +63,7 @@ test('stuck messages and dead letters are copied forward with their offsets, and
   const rig = await StoreRig.start({ segmentBytes: 10_000 });
   await rig.sendEach(large(numbered('m', 60)));
   await rig.store.groups.deadLetter(rig.cursor(), 20, { lastError: '' });
-  rig.store.groups.ack(rig.cursor(), [0, 3, 4, 41, 42, 60]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 3, 4, 41, 42, 60] }]);
   const { storedAtMs } = (await readAll(rig.store, rig.queue())).messages[3]!;
   for (let round = 0; round < 3; round++) {
     await rig.pass(RETENTION_MS);
@@ -80,7 +90,7 @@ test('a dead letter expires only after a group that reads the dead letters has a
   await rig.send(['read', 'unread']);
   for (const offset of [0, 1]) await rig.store.groups.deadLetter(rig.cursor(), offset, { lastError: '' });
   await rig.store.synced();
-  rig.store.groups.ack(rig.cursor(0, 'audit', '%DLQ%billing'), [0, 1]);
+  rig.store.groups.ack([{ cursor: rig.cursor(0, 'audit', '%DLQ%billing'), ranges: [0, 1] }]);
   await rig.pass(RETENTION_MS);
   expect([await rig.ids(rig.queue('%DLQ%billing')), rig.store.deadLetters.count('billing')]).toEqual([['unread'], 1]);
 });
@@ -89,28 +99,28 @@ test('a topic that opts in drops unread messages, and each group is told how man
   const rig = await StoreRig.start();
   rig.store.applySpecs(specs([topicSpec('orders', { version: 2, dropUnread: true })]));
   await rig.send(numbered('m', 10));
-  rig.store.groups.ack(rig.cursor(), [0, 3]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 3] }]);
   await rig.pass(RETENTION_MS);
   expect(rig.environment.logs.filter(({ level }) => level === 'warn')).toMatchObject([
     { fields: { topic: 'orders', group: 'billing', count: 7 } },
   ]);
-  expect([rig.store.groups.grant(rig.cursor(), TERMS).missed, rig.cursor().floor]).toEqual([7, 10]);
+  expect(await missedBy(rig, rig.cursor())).toBe(7);
 });
 
 test('a broadcast instance holds messages only while it is there, and a new group misses none of what went before', async () => {
   const rig = await StoreRig.start();
   const caches = groupSpec('caches', [subscription('orders')], { broadcast: true });
   rig.store.applySpecs(specs([], [groupSpec('billing', [], { version: 2, deleted: true }), caches]));
-  const cursor = rig.store.groups.cursor({ groupId: 'caches', topicId: 'orders', queueId: 0, instance: 'pod' }, 0)!;
-  rig.store.groups.grant(cursor, TERMS);
+  const key = { groupId: 'caches', topicId: 'orders' };
+  rig.store.groups.join(key, storedMember('member', { instance: 'pod', durable: true }), [0, 0]);
+  const cursor = rig.store.groups.cursor({ ...key, queueId: 0, instance: 'pod' })!;
   await rig.send(numbered('m', 10));
   await rig.pass(RETENTION_MS);
   expect(await rig.ids()).toHaveLength(10);
-  rig.store.groups.release(cursor);
+  rig.store.groups.leave(key, 'member');
   await rig.pass(0);
   rig.store.applySpecs(specs([], [groupSpec('late', [subscription('orders')])]));
-  const missed = [cursor, rig.cursor(0, 'late')].map((each) => rig.store.groups.grant(each, TERMS).missed);
-  expect(missed).toEqual([10, 0]);
+  expect([await missedBy(rig, cursor), await missedBy(rig, rig.cursor(0, 'late'))]).toEqual([10, 0]);
 });
 
 describe('a full disk', () => {
@@ -137,7 +147,7 @@ describe('a full disk', () => {
         [expect.stringContaining('"billing"')],
       ]);
 
-      rig.store.groups.ack(rig.cursor(), [0, sent]);
+      rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, sent] }]);
       await rig.pass(0);
       expect([rig.fullChanges, rig.problems('DISK_FULL'), await rig.send(['again'])]).toEqual([
         [true, false],
@@ -162,7 +172,7 @@ describe('a full disk', () => {
     await expect(failAll()).rejects.toMatchObject({ code: 'DISK_FULL' });
     for (const group of ['billing', 'idle']) {
       for (let offset = 0; offset < rig.queue().maxOffset; offset++)
-        rig.store.groups.ack(rig.cursor(0, group), [offset, offset + 1]);
+        rig.store.groups.ack([{ cursor: rig.cursor(0, group), ranges: [offset, offset + 1] }]);
     }
     const { pendingTimers, diskFreeBytes } = rig.store.describe();
     await rig.pass(0);
@@ -178,7 +188,8 @@ describe('a full disk', () => {
       for (let at = 0; rig.problems('DISK_FULL').length === 0; at++) {
         rig.clock.startMs += 1;
         await rig.send([{ messageId: `m${at}`, body }]);
-        if (acked !== 'none') rig.store.groups.ack(rig.cursor(0, at % 2 ? 'billing' : 'other'), [at, at + 1]);
+        if (acked !== 'none')
+          rig.store.groups.ack([{ cursor: rig.cursor(0, at % 2 ? 'billing' : 'other'), ranges: [at, at + 1] }]);
       }
       for (let pass = 0; pass < 3; pass++) await rig.pass(0);
       const { syncedPosition } = rig.store;
@@ -208,7 +219,7 @@ describe('a full disk', () => {
     expect(() => rig.store.append(batch('orders', 0, ['refused']))).toThrow(
       expect.objectContaining({ code: 'DISK_FULL' }),
     );
-    rig.store.groups.ack(rig.cursor(), [0, 4]);
+    rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 4] }]);
     await rig.crash();
     expect([rig.store.full, rig.cursor().floor, rig.fatal]).toEqual([true, 4, []]);
     rig.disk.foreignBytes = 0;

@@ -143,7 +143,7 @@ test('a topic can be deleted to free a disk on which not even an acknowledgement
   await rig.sendEach(large(numbered('m', 1500)));
   const acknowledgeAll = () => {
     for (let offset = 0; offset < 1500; offset++) {
-      rig.store.groups.ack(rig.cursor(), [offset, offset + 1]);
+      rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [offset, offset + 1] }]);
       rig.disk.foreignBytes += rig.disk.space().freeBytes;
     }
   };
@@ -163,7 +163,7 @@ test('an exceeded quota, which Node gives only as an errno, is a full disk and n
   });
   rig.disk.foreignBytes = rig.disk.space().freeBytes;
   expect(() => rig.store.append(batch('orders', 0, ['refused']))).toThrow(diskFull);
-  rig.store.groups.ack(rig.cursor(), [0, 4]);
+  rig.store.groups.ack([{ cursor: rig.cursor(), ranges: [0, 4] }]);
   await rig.pass(0);
   expect([rig.store.full, rig.cursor().floor, rig.fatal]).toEqual([true, 4, []]);
   rig.disk.foreignBytes = 0;

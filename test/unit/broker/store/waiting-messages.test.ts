@@ -91,7 +91,7 @@ describe('transactions', () => {
     prepare(rig, 'tx');
     prepare(rig, 'tx');
     await rig.sendEach(numbered('filler', 60), 'orders', 1);
-    rig.store.groups.ack(rig.cursor(1), [0, 60]);
+    rig.store.groups.ack([{ cursor: rig.cursor(1), ranges: [0, 60] }]);
     const [first] = rig.segmentPaths();
     await rig.pass(400 * DAY_MS);
     await rig.crash();
@@ -137,7 +137,7 @@ describe('transactions', () => {
     const messages = ['a', 'b', 'b'].map((token) => ({ ...message, envelope: { token } }));
     rig.store.append({ ...batch('orders', 0, [], { transactional: true }), queues: [{ queueId: 0, messages }] });
     await rig.sendEach(numbered('filler', 60), 'orders', 1);
-    rig.store.groups.ack(rig.cursor(1), [0, 60]);
+    rig.store.groups.ack([{ cursor: rig.cursor(1), ranges: [0, 60] }]);
     await rig.pass(100 * DAY_MS);
     await rig.crash();
     expect(rig.store.transactions.open().map(({ token }) => token)).toEqual(['a', 'b']);
