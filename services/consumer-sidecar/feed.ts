@@ -47,6 +47,7 @@ export class Feed {
       if (state === 'taking') break;
     }
     this.engine.setTaking(state !== 'idle');
+    this.engine.setPaused(state === 'paused');
   }
 
   /** As `ConsumerEngine.close`. */

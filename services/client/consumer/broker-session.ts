@@ -32,7 +32,7 @@ type Phase = 'out' | 'joining' | 'joined' | 'away' | 'leaving';
 export interface SessionPlan {
   /** If false, it returns what has not started, finishes the rest, and leaves. */
   readonly wanted: boolean;
-  /** Nothing is pulled or started. */
+  /** Nothing is pulled or started, and what has not started is returned. */
   readonly paused: boolean;
   readonly ownedQueues: readonly number[];
   readonly pullBatchSize: number;
@@ -167,9 +167,10 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     const ownsOthers = lost.length > 0 || owned.size !== before.ownedQueues.length;
     if (!ownsOthers && plan.wanted === before.wanted && plan.paused === before.paused) return;
     this.#ownedAreSent &&= !ownsOthers;
-    this.#returnUnstarted(
-      plan.wanted ? lost.flatMap((queueId) => this.buffer.queue(queueId) ?? []) : this.buffer.queues,
-    );
+    // Without a pull, the broker's last word grows old.
+    if (before.paused) this.#pull.caughtUp = false;
+    const lostQueues = lost.flatMap((queueId) => this.buffer.queue(queueId) ?? []);
+    this.#returnUnstarted(plan.wanted && !plan.paused ? lostQueues : this.buffer.queues);
     this.offerReady();
     this.#changed();
   }
@@ -347,7 +348,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     // A member that has asked to leave holds nothing, whatever crosses that request.
     if (this.#phase !== 'joined' || leased.runs.length === 0) return;
     // Any number of held pulls can be answered at once.
-    const isUnwanted = this.host.isFull() || !this.#plan.wanted;
+    const isUnwanted = this.host.isFull() || !this.isActive;
     this.epoch = Math.max(this.epoch, leased.epoch);
     const entries = this.buffer.add(leased, nowMs);
     this.counts.received += entries.length;

@@ -48,6 +48,7 @@ export class ConsumerEngine {
   readonly #drained = deferred();
   #phase: 'new' | 'starting' | 'running' = 'new';
   #mode: 'taking' | 'idle' | 'closing' = 'taking';
+  #paused = false;
   /** When `start` stops waiting for brokers. */
   #firstJoinEndsAtMs: number | undefined;
   #group: GroupSpec | undefined;
@@ -127,6 +128,16 @@ export class ConsumerEngine {
     this.#changed();
   }
 
+  /**
+   * While paused it pulls nothing, and returns the messages that have not been taken. Unlike `setTaking` this is cheap:
+   * it keeps its sessions and its share of the queues, whose messages the brokers give to other members meanwhile.
+   */
+  setPaused(paused: boolean): void {
+    if (paused === this.#paused) return;
+    this.#paused = paused;
+    this.#changed();
+  }
+
   /** Replaces the `bufferBytes` setting, for engines that share one allowance. */
   resizeBuffer(bytes: number): void {
     this.#driver.readAhead.limitBytes = bytes;
@@ -197,7 +208,12 @@ export class ConsumerEngine {
   #reconcile(): void {
     if (this.#mode !== 'closing') this.#open();
     const topics = [...this.#topics.values()];
-    const view = { group: this.#group, members: this.#membership?.members, taking: this.#mode === 'taking' };
+    const view = {
+      group: this.#group,
+      members: this.#membership?.members,
+      taking: this.#mode === 'taking',
+      memberPaused: this.#paused,
+    };
     for (const topic of topics) {
       if (!topic.reconcile(view)) continue;
       topic.metrics.counts.rebalances++;

@@ -33,6 +33,8 @@ export interface GroupView {
   readonly members: readonly Member[] | undefined;
   /** If false, it finishes what it has started and leaves the rest to the others. */
   readonly taking: boolean;
+  /** This member alone is paused. */
+  readonly memberPaused: boolean;
 }
 
 /** The queues that this member owns. */
@@ -145,7 +147,7 @@ export class TopicSubscription {
   }
 
   /** Brings the sessions in line with the view. Returns whether this member's share has changed. */
-  reconcile({ group, members, taking }: GroupView): boolean {
+  reconcile({ group, members, taking, memberPaused }: GroupView): boolean {
     const before = this.#share?.names;
     const route = this.#routeToRead(group);
     const paused = Boolean(group?.paused || route?.topic.readDisabled);
@@ -158,7 +160,7 @@ export class TopicSubscription {
     const pullBatchSize = group?.pullBatchSize || this.settings.pullBatchSize;
     for (const [broker, session] of this.sessions) {
       const ownedQueues = this.#share?.byBroker.get(broker) ?? [];
-      session.setPlan({ wanted: wanted.has(broker), paused, ownedQueues, pullBatchSize });
+      session.setPlan({ wanted: wanted.has(broker), paused: paused || memberPaused, ownedQueues, pullBatchSize });
       if (session.isDone) this.#remove(session);
     }
     const names = [...(this.#share?.names ?? [])];
