@@ -122,7 +122,11 @@ test('a frozen broker fails no send and keeps its keys in order', async () => {
 });
 
 test('a message that failed over is cancelled, or committed once, though two brokers have it', async () => {
-  const messages = Array.from({ length: 32 }, (_, n) => ({ topic, body: String(n), messageId: n % 2 ? 'shared' : undefined }));
+  const messages = Array.from({ length: 32 }, (_, n) => ({
+    topic,
+    body: String(n),
+    messageId: n % 2 ? 'shared' : undefined,
+  }));
   const schedule = () =>
     Promise.all(messages.map((each) => producer.send({ ...each, deliverAt: Date.now() + 3_600_000 })));
   const held = async () => {

@@ -1,3 +1,4 @@
+import { nextTurn } from '../../runtime/clock';
 import type { Core } from './core';
 import type { Row, Span } from './index/segment-index';
 import type { Segment } from './log/segments';
@@ -13,12 +14,13 @@ interface Part {
   readonly span: Span;
 }
 
-/** A segment's rows of one queue, in steps, up to an offset. */
-async function* rowsBelow({ segments }: Core, { segment, span }: Part, end: number): AsyncGenerator<Row[]> {
+/** A segment's rows of one queue, up to an offset, in steps between which other work has its turn. */
+async function* rowsBelow({ segments, clock }: Core, { segment, span }: Part, end: number): AsyncGenerator<Row[]> {
   for (let from = span.first; from <= span.last && from < end;) {
     const rows = await segments.query(segment, (index) => index.rows(span.queue, from, STEP_ROWS));
     yield rows.filter(({ offset }) => offset < end);
     from = (rows.at(-1)?.offset ?? span.last) + 1;
+    if (rows.length === STEP_ROWS) await nextTurn(clock);
   }
 }
 

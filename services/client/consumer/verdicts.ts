@@ -1,6 +1,7 @@
 import { HoldMQError, messageOf } from '../../protocol/errors';
 import { LIMITS } from '../../protocol/limits';
 import { describeValue } from '../options';
+import { refuseUnknownOptions } from '../unknown-names';
 import type { Setback } from './delivery';
 
 /** Reads a wait or a timeout that a handler or an application chose. */
@@ -16,6 +17,7 @@ export class RetryLater extends Error {
   readonly delayMs: number;
 
   constructor(delayMs: number, reason = 'The handler asked to try again later.', options?: ErrorOptions) {
+    refuseUnknownOptions('RetryLater', options, ['cause']);
     super(reason, options);
     this.delayMs = checkDurationMs('retry delay', delayMs);
   }
@@ -26,6 +28,7 @@ export class DeadLetter extends Error {
   override readonly name = 'DeadLetter';
 
   constructor(reason = 'The handler gave up.', options?: ErrorOptions) {
+    refuseUnknownOptions('DeadLetter', options, ['cause']);
     super(reason, options);
   }
 }

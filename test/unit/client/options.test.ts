@@ -1,4 +1,13 @@
-import { Admin, Cluster, Producer, PullConsumer, PushConsumer, tracing } from '../../../services';
+import {
+  Admin,
+  Cluster,
+  DeadLetter,
+  Producer,
+  PullConsumer,
+  PushConsumer,
+  RetryLater,
+  tracing,
+} from '../../../services';
 import { filterOption } from '../../../services/client/options';
 import { resolveProducerSettings } from '../../../services/client/producer/settings';
 import { resolvePullSettings } from '../../../services/client/pull-settings';
@@ -81,6 +90,8 @@ test('methods refuse unknown options before they do anything', async () => {
   await expect(producer.close({ timeout: 1 } as never)).rejects.toThrow('mean timeoutMs?');
   await expect(consumer.assign('t', { tags: 'a' } as never)).rejects.toThrow('mean filter?');
   await expect(consumer.poll({ max: 1 } as never)).rejects.toThrow('mean maxMessages?');
+  expect(() => new RetryLater(1, 'why', { casue: 1 } as never)).toThrow('mean cause?');
+  expect(() => new DeadLetter('why', { error: 1 } as never)).toThrow('It takes: cause.');
   expect(() => tracing({ provider: 1 } as never)).toThrow('mean tracerProvider?');
   await Promise.all([producer.close(), consumer.close()]);
 });

@@ -48,6 +48,14 @@ describe('a search by time', () => {
     await fc.assert(holds, { seed: 1, numRuns: 30 });
   });
 
+  test('finds its place among more rows than one step reads', async () => {
+    const rig = await StoreRig.start({ segmentBytes: 2 ** 24 });
+    await rig.send(numbered('early', 5000));
+    rig.clock.advance(1);
+    await rig.send(numbered('late', 5000));
+    expect(await rig.store.offsetAt(rig.queue(), rig.clock.nowMs())).toBe(5000);
+  });
+
   test('believes a clock that has stayed set back for an hour', async () => {
     const rig = await StoreRig.start();
     const storedAhead = async (messageId: string) => {
