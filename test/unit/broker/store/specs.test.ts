@@ -170,3 +170,10 @@ test('an exceeded quota, which Node gives only as an errno, is a full disk and n
   await rig.pass(0);
   expect(await rig.send(['again'])).toBe(10);
 });
+
+test('every start marks the directory as format 2, where 0.1.0 looks first', async () => {
+  const rig = await StoreRig.start();
+  await rig.restart();
+  const FORMAT_AT = 12;
+  expect(rig.disk.contentOf(rig.segmentPaths().at(-1)).readUInt32LE(FORMAT_AT)).toBe(2);
+});
