@@ -10,6 +10,7 @@ import { GROUP, TOPIC, Worker, type Load } from './load';
 import { addressOf, sidecarProgram } from './servers';
 import type { Node, Process, Program } from './world';
 
+const BUSY_MS = 8000;
 const RESUBSCRIBE_MS = 200;
 const JOINED_WITHIN_MS = 2000;
 
@@ -18,7 +19,7 @@ export interface Surroundings {
   readonly load: Load;
 }
 
-/** Sends a burst at once, and more at seeded times. */
+/** Sends a burst at once, and more at seeded times. It slows down after a while, so that long seeds stay cheap. */
 export const producerProgram =
   ({ namesrv, load }: Surroundings, longestPauseMs: number): Program =>
   async (process) => {
@@ -36,7 +37,7 @@ export const producerProgram =
     };
     const burst = () => {
       for (let count = random.pick([1, 2, 4, 9]); count > 0; count--) send();
-      next = clock.after(random.fraction() * longestPauseMs, burst);
+      next = clock.after(random.fraction() * longestPauseMs * (clock.monotonicMs() > BUSY_MS ? 4 : 1), burst);
     };
     let next = clock.after(0, burst);
     return {

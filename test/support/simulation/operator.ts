@@ -90,7 +90,7 @@ export class Operator {
     for (const old of [...cluster.members]) {
       const member = cluster.addMember();
       await world.until(() => member.isUp || !cluster.members.includes(member));
-      await world.scheduler.sleep(this.#dice.between(100, 4000));
+      await world.scheduler.sleep(this.#dice.between(50, 2000));
       await cluster.removeMember(old);
     }
   }

@@ -7,9 +7,9 @@ import { HARSH_INGREDIENTS, INGREDIENTS, LEFT_OUT, type Ingredient } from './ing
 import { Operator } from './operator';
 import { World } from './world';
 
-const STORM_MS = 10_000;
+const STORM_MS = 6000;
 /** No seed needs this long. One that has not ended by then is stuck. */
-const TIME_LIMIT_MS = 30 * 60_000;
+const TIME_LIMIT_MS = 15 * 60_000;
 /** With no lag, only a retry that is not yet due can still come. */
 const LAST_RETRY_MS = 30_000;
 
@@ -52,7 +52,7 @@ export class Scenario {
     await this.#storm();
     this.#stage = 'answer its sends';
     // Some last messages show that the cluster works again, and what its filter is.
-    await this.world.scheduler.sleep(2000);
+    await this.world.next('sent');
     await Promise.all(cluster.producers.splice(0).map((producer) => producer.stop()));
     this.#stage = 'drain';
     await this.#drain();
