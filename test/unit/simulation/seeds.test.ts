@@ -1,20 +1,25 @@
-// docs/fault-tests.md describes the simulation, and SEED, SEEDS and INGREDIENTS.
-import { parseIngredients } from '../../support/simulation/ingredients';
-import { describeFindings, transcriptOf } from '../../support/simulation/report';
-import { Scenario } from '../../support/simulation/scenario';
+import { spawnSync } from 'node:child_process';
+import { join } from 'node:path';
 
-const { SEED, SEEDS = '200', INGREDIENTS } = process.env;
-if (!/^\d+$/.test(SEED ?? SEEDS)) throw new Error('SEED and SEEDS must be whole numbers.');
-const seeds = SEED ? [Number(SEED)] : Array.from({ length: Number(SEEDS) }, (_, index) => index + 1);
-const ingredients = INGREDIENTS === undefined ? undefined : parseIngredients(INGREDIENTS);
+const MAIN = join(__dirname, '../../support/simulation/main.ts');
 
-test.each(seeds)('the simulated cluster keeps its promises from seed %i', async (seed) => {
-  const scenario = new Scenario(seed, ingredients);
-  const findings = await scenario.run();
-  const title = `Seed ${seed}, with ${scenario.ingredients.join(', ') || 'no ingredient'}.`;
-  if (SEED) process.stdout.write(`${title}\n${transcriptOf(scenario.world)}\n`);
-  if (Object.keys(findings).length > 0) {
-    throw new Error(`${title} Give SEED=${seed} for its history.\n${describeFindings(findings)}`);
-  }
-  expect(scenario.world.events.some(({ type }) => type === 'sent')).toBe(true);
+/** In a process of their own the seeds run much faster than in jest's sandbox. */
+function simulate(variables = {}) {
+  const options = { env: { ...process.env, ...variables }, encoding: 'utf8', maxBuffer: 2 ** 28 } as const;
+  const { status, stdout, stderr } = spawnSync(process.execPath, ['--import', 'tsx', MAIN], options);
+  return { status, output: stdout + stderr };
+}
+
+test('the simulated cluster keeps its promises, seed after seed', () => {
+  const { status, output } = simulate();
+  if (process.env.SEED) process.stdout.write(output);
+  expect(output).toMatch(/^[1-9]\d* seeds passed and 0 failed/m);
+  expect(status).toBe(0);
+});
+
+test('SEED replays one seed with its history and logs, the same in every process', () => {
+  const { output } = simulate({ SEED: '1' });
+  expect(output).toMatch(/producer-0 +confirmed +id=/);
+  expect(output).toMatch(/broker-0 +\[info\] Registered with namesrv/);
+  expect(simulate({ SEED: '1' }).output).toBe(output);
 });
