@@ -3,7 +3,7 @@ import { join } from 'node:path';
 
 const MAIN = join(__dirname, '../../support/simulation/main.ts');
 
-/** In a process of their own the seeds run much faster than in jest's sandbox. */
+/** Jest would hide which seed a stray rejection came from, so the seeds run in a process of their own. */
 function simulate(variables = {}) {
   const options = { env: { ...process.env, ...variables }, encoding: 'utf8', maxBuffer: 2 ** 28 } as const;
   const { status, stdout, stderr } = spawnSync(process.execPath, ['--import', 'tsx', MAIN], options);
