@@ -6,15 +6,12 @@ export const INGREDIENTS = [
   'failingHandlers',
   'deadLetters',
   'timeouts',
-  'keyedHandlersThatOutliveTimeouts',
   'batches',
   'sidecars',
   // The operator.
   'redrives',
-  'keyedRedrives',
   'resets',
   'widerFilter',
-  'widerFilterFromFirstMember',
   'narrowerFilter',
   // Gentle faults, which must cause no duplicate.
   'joinsAndCloses',
@@ -32,16 +29,6 @@ export const INGREDIENTS = [
 export type Ingredient = (typeof INGREDIENTS)[number];
 
 export const HARSH_INGREDIENTS: readonly Ingredient[] = INGREDIENTS.slice(INGREDIENTS.indexOf('messagesThatCrashOnce'));
-
-/** With these, queue leases are known to break a promise. No seed takes them unless it is told to. */
-export const LEFT_OUT: readonly Ingredient[] = [
-  'longJobs',
-  'keyedHandlersThatOutliveTimeouts',
-  'keyedRedrives',
-  'widerFilterFromFirstMember',
-  'narrowerFilter',
-  'messagesThatAlwaysCrash',
-];
 
 export function parseIngredients(list: string) {
   const names = list.split(/[\s,]+/).filter(Boolean) as Ingredient[];

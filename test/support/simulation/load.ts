@@ -19,8 +19,6 @@ interface Job {
   readonly workMs: number;
   /** It works on after its signal has fired. */
   readonly deaf: boolean;
-  /** It does so after a timeout too. */
-  readonly outlives: boolean;
   /** What goes wrong in its first `times` runs. */
   readonly trouble?: 'throw' | 'give up' | 'time out' | 'crash';
   readonly times?: number;
@@ -68,8 +66,7 @@ export class Load {
       sometimes('messagesThatAlwaysCrash', 0.02) && { trouble: 'crash', times: Number.MAX_SAFE_INTEGER },
     ];
     const trouble = troubles.find(Boolean) || undefined;
-    const outlives = !key || has('keyedHandlersThatOutliveTimeouts');
-    const text = JSON.stringify({ ...job, ...trouble, outlives });
+    const text = JSON.stringify({ ...job, ...trouble });
     return { id, key, tag: dice.chance(0.7) ? 'a' : 'b', body: text.padEnd(dice.chance(0.02) ? LARGE_BODY_BYTES : 0) };
   }
 
@@ -140,7 +137,7 @@ export class Worker {
         const drained = clock.monotonicMs() - this.closingSinceMs >= DRAIN_TIMEOUT_MS - 1;
         reason = drained ? 'DRAIN_TIMEOUT' : signal.reason.code;
         for (const run of runs) this.process.note({ type: 'signalled', ...run, reason: reason! });
-        if (!jobs[0].deaf || (reason === 'HANDLER_TIMEOUT' && !jobs.every((job) => job.outlives))) resolve();
+        if (!jobs[0].deaf) resolve();
       };
     });
     if (signal.aborted) onAbort();

@@ -4,9 +4,6 @@ import type { Dice } from './dice';
 import { GROUP, jobOf, MAX_ATTEMPTS, TOPIC } from './load';
 import { Process } from './world';
 
-/** How long brokers may take to hear of a filter that namesrv has. */
-const FILTER_SPREADS_MS = 1000;
-
 /** Works the cluster through `Admin`, and notes in the history what changes the group's due. */
 export class Operator {
   readonly #process: Process;
@@ -25,7 +22,7 @@ export class Operator {
     const dice = this.#dice;
     await this.#admin.topics.create(TOPIC, { queues: dice.pick([1, 2, 4]) });
     await this.#admin.groups.create(GROUP, { maxAttempts: MAX_ATTEMPTS, retryDelaysMs: dice.pick([[1], [50, 900]]) });
-    if (has('widerFilter') || has('widerFilterFromFirstMember')) this.#owe((this.cluster.filter = ['a']));
+    if (has('widerFilter')) this.#owe((this.cluster.filter = ['a']));
   }
 
   /** The group's lag, or null if that cannot be told now. */
@@ -40,8 +37,7 @@ export class Operator {
   }
 
   async redrive() {
-    const dead = await this.listDeadLetters();
-    const chosen = dead.filter(({ orderKey }) => this.cluster.has(orderKey ? 'keyedRedrives' : 'redrives'));
+    const chosen = await this.listDeadLetters();
     for (const message of chosen) this.#process.note({ type: 'redriving', id: idOf(message) });
     const messageIds = chosen.map(({ messageId }) => messageId);
     await this.#unlessAway(this.#admin.deadLetters.redrive(GROUP, { messageIds }));
@@ -63,15 +59,8 @@ export class Operator {
     const wide = ['a', 'b'];
     const old = [...cluster.members];
     const deploying = this.#deploy(wide);
-    if (cluster.has('widerFilterFromFirstMember')) {
-      // A broker that is cut off cannot know of the new filter.
-      await world.until(() => cluster.isCalm && cluster.members.some((member) => member.isUp && !old.includes(member)));
-    } else {
-      await deploying;
-      while (!(await this.#isSubscribedTo(wide))) await world.scheduler.sleep(1000);
-      await world.until(() => cluster.isCalm);
-      await world.scheduler.sleep(FILTER_SPREADS_MS);
-    }
+    // A broker that is cut off cannot know of the new filter.
+    await world.until(() => cluster.isCalm && cluster.members.some((member) => member.isUp && !old.includes(member)));
     this.#owe(wide);
     await deploying;
   }
@@ -93,11 +82,6 @@ export class Operator {
       await world.scheduler.sleep(this.#dice.between(50, 2000));
       await cluster.removeMember(old);
     }
-  }
-
-  async #isSubscribedTo(tags: readonly string[]) {
-    const group = await this.#unlessAway(this.#admin.groups.get(GROUP));
-    return JSON.stringify(group?.subscriptions ?? []).includes(tags.join(' || '));
   }
 
   #owe(tags: readonly string[]) {

@@ -3,7 +3,7 @@ import { checkHistory, found } from '../load/check-history';
 import { SimulatedCluster } from './cluster';
 import type { Dice } from './dice';
 import { FAULTS } from './faults';
-import { HARSH_INGREDIENTS, INGREDIENTS, LEFT_OUT, type Ingredient } from './ingredients';
+import { HARSH_INGREDIENTS, INGREDIENTS, type Ingredient } from './ingredients';
 import { Operator } from './operator';
 import { World } from './world';
 
@@ -24,7 +24,7 @@ export class Scenario {
   constructor(seed: number, ingredients?: readonly Ingredient[]) {
     const { dice } = (this.world = new World(seed));
     // Only a seed without harsh faults can show that nothing else causes a duplicate.
-    const barred = [...LEFT_OUT, ...(dice.chance(0.35) ? HARSH_INGREDIENTS : [])];
+    const barred = dice.chance(0.35) ? HARSH_INGREDIENTS : [];
     const drawn = INGREDIENTS.filter((ingredient) => dice.chance(0.5) && !barred.includes(ingredient));
     this.ingredients = ingredients ?? drawn;
     this.#cluster = new SimulatedCluster(this.world, (ingredient) => this.ingredients.includes(ingredient));
@@ -89,7 +89,7 @@ export class Scenario {
     for (const fault of this.ingredients.flatMap((ingredient) => FAULTS[ingredient] ?? [])) {
       for (let count = dice.pick([1, 2, 3]); count > 0; count--) plays.push(sometime(() => fault(cluster, dice)));
     }
-    if (has('redrives') || has('keyedRedrives')) plays.push(inTurn(4, () => operator.redrive()));
+    if (has('redrives')) plays.push(inTurn(4, () => operator.redrive()));
     if (has('resets')) plays.push(inTurn(dice.pick([1, 2]), () => operator.reset()));
     if (cluster.filter) plays.push(sometime(() => operator.widenFilter()));
     else if (has('narrowerFilter')) plays.push(sometime(() => operator.narrowFilter()));

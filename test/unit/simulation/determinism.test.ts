@@ -1,11 +1,9 @@
-import { INGREDIENTS, LEFT_OUT } from '../../support/simulation/ingredients';
+import { INGREDIENTS } from '../../support/simulation/ingredients';
 import { transcriptOf } from '../../support/simulation/report';
 import { Scenario } from '../../support/simulation/scenario';
 
-const EVERYTHING = INGREDIENTS.filter((ingredient) => !LEFT_OUT.includes(ingredient));
-
 async function play(seed: number) {
-  const scenario = new Scenario(seed, EVERYTHING);
+  const scenario = new Scenario(seed, INGREDIENTS);
   await scenario.run();
   return { steps: scenario.world.scheduler.steps, transcript: transcriptOf(scenario.world) };
 }
