@@ -35,6 +35,7 @@ export class SubscribeStream implements StreamListener<SubscribeRequest> {
   #scheduled = false;
   #paused = false;
   #stopping = false;
+  #halfClosed = false;
   #over = false;
 
   constructor(
@@ -64,7 +65,9 @@ export class SubscribeStream implements StreamListener<SubscribeRequest> {
     if (!this.#attachment) this.#attach(undefined);
     // A tool that sends one frame and closes its side would otherwise see a stream end for no reason.
     if (!this.#delivered && this.#credit > 0) this.stream.send({ waiting: errorToWire(closedAtOnce()) });
-    this.#finish();
+    this.#halfClosed = true;
+    // Node.js reports a lost connection as a half-close too, and only later in the same turn as a broken stream.
+    this.core.cluster.environment.clock.atTurnEnd(() => this.#finish());
   }
 
   onDrain(): void {
@@ -82,7 +85,7 @@ export class SubscribeStream implements StreamListener<SubscribeRequest> {
   }
 
   get #room(): number {
-    return this.stream.congested ? 0 : this.#credit - this.#attachment!.unsettled;
+    return this.#halfClosed || this.stream.congested ? 0 : this.#credit - this.#attachment!.unsettled;
   }
 
   #deliver(attachment: Attachment): void {

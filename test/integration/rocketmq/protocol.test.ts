@@ -145,6 +145,24 @@ test("a PushConsumer's messages return with no attempt spent if their reply was 
   expect(await receive()).toMatchObject(expected);
 });
 
+test("a SimpleConsumer's message stays invisible when its gateway is killed", async () => {
+  const { message, send, receive, place } = await open();
+  await send(message('long task'));
+  const [{ receiptHandle }] = await receive();
+  const [sidecar] = rig.cluster.sidecars;
+  await sidecar.kill();
+  await (await sidecar.start()).ready();
+
+  await eventually(() => call('Heartbeat', {}));
+  await send(message('next'));
+  expect(await receive()).toMatchObject([{ text: 'next' }]);
+  expect(await codeOf(call('ChangeInvisibleDuration', { receiptHandle, invisibleDuration: { nanos: 1e6 } }))).toBe(
+    'OK',
+  );
+  expect(await receive()).toMatchObject([{ text: 'long task', deliveryAttempt: 2 }]);
+  expect((await rig.admin.groups.progress(place.group)).deadLetters).toBe(0);
+});
+
 test('a forward to the dead letters succeeds however often it is repeated', async () => {
   const { message, send, receive, place } = await open();
   await send(message('hopeless'));

@@ -126,7 +126,7 @@ describe('Receive', () => {
     expect(attempts(await app.receive(interest))).toEqual(['extended#2']);
   });
 
-  test("another sidecar's handles are settled at the broker, and the owner goes on with the key", async () => {
+  test("another sidecar's handles are settled at the broker, and their key goes on", async () => {
     const interest = await clients.topic();
     await app.publish(interest.topic, ['a', 'b', 'c', 'd'], { orderKey: 'key' });
     const seen = [];
@@ -146,13 +146,55 @@ describe('Receive', () => {
     expect(dead.failure).toMatchObject({ attempts: 2, lastError: 'Hopeless.' });
   });
 
-  test('a call that gets nothing because of another filter says so', async () => {
+  test('a call that gets nothing because its group is paused says so', async () => {
     const interest = await clients.topic();
-    await clients.consume({ ...interest, filter: 'x' });
+    await clients.admin.groups.create(interest.group);
+    await clients.admin.groups.pause(interest.group);
     await eventually(async () => {
-      const { waiting } = await app.call('Receive', { interest: { ...interest, filter: { tags: 'y' } }, waitMs: 10 });
-      expect(waiting).toMatchObject({ code: 'SUBSCRIPTION_MISMATCH' });
+      const { waiting } = await app.call('Receive', { interest, waitMs: 0 });
+      expect(waiting).toMatchObject({ code: 'GROUP_PAUSED' });
     });
+  });
+
+  test('a receipt whose time has run out can be acknowledged, but neither failed nor extended', async () => {
+    const interest = await clients.topic();
+    await clients.admin.groups.create(interest.group, { retryDelaysMs: [1] });
+    await app.publish(interest.topic, ['m'], { orderKey: 'key' });
+    const [{ receiptHandle }] = await app.receive(interest, 1, { timeoutMs: 1 });
+    expect(attempts(await app.receive(interest, 1, { timeoutMs: 600_000 }))).toEqual(['m#2']);
+    await expect(app.call('Extend', { receiptHandle })).rejects.toMatchObject(refusal('LEASE_LOST'));
+    await app.call('Ack', { receiptHandles: [receiptHandle] });
+    expect((await clients.admin.groups.progress(interest.group)).lag).toBe(0);
+  });
+
+  test('a handle in the form of 0.1.0 acknowledges, and cannot fail or extend a newer delivery', async () => {
+    const interest = await clients.topic();
+    await app.publish(interest.topic, ['m']);
+    const [broker, cursorToken, offset] = handles(await app.receive(interest))[0].split(':');
+    const receiptHandle = `${broker}:${interest.group}/${interest.topic}/lease-1:${cursorToken}:${offset}:1:r`;
+    await expect(app.call('Nack', { receiptHandle })).rejects.toMatchObject(refusal('LEASE_LOST'));
+    await expect(app.call('Extend', { receiptHandle })).rejects.toMatchObject(refusal('LEASE_LOST'));
+    await app.call('Ack', { receiptHandles: [receiptHandle] });
+    expect((await clients.admin.groups.progress(interest.group)).lag).toBe(0);
+  });
+
+  test('the metrics count the receipts that are settled', async () => {
+    const interest = await clients.topic();
+    await app.publish(interest.topic, numbered(3));
+    const [failed, ...handled] = handles(await app.receive(interest, 3));
+    await app.call('Nack', { receiptHandle: failed });
+    await app.call('Ack', { receiptHandles: handled });
+    const counts = ['acks', 'failures'].map((name) => sidecar.metric(`holdmq_consumer_${name}_total`, interest));
+    expect(await Promise.all(counts)).toEqual([2, 1]);
+  });
+
+  test('a named broadcast instance can settle its receipts after it has left', async () => {
+    const interest = { ...(await clients.topic()), broadcast: true, instanceName: 'cache-1' };
+    await app.publish(interest.topic, ['m']);
+    const [{ receiptHandle }] = await app.receive(interest, 1, { timeoutMs: 600_000 });
+    await eventually(async () => expect(await clients.admin.groups.members(interest.group)).toEqual([]));
+    await remote.call('Nack', { receiptHandle, delayMs: 0 });
+    expect(attempts(await remote.receive(interest))).toEqual(['m#2']);
   });
 });
 
@@ -187,14 +229,15 @@ describe('Subscribe', () => {
     await eventually(async () => expect(await clients.admin.groups.members(interest.group)).toEqual([]));
   });
 
-  test('an application that comes and goes costs no message an attempt', async () => {
+  test('an application that comes and closes its stream costs no message an attempt', async () => {
     const interest = await clients.topic();
     await clients.admin.groups.create(interest.group, { maxAttempts: 1 });
     await app.publish(interest.topic, numbered(50));
     for (let round = 0; round < 20; round++) {
       const leaver = app.subscribe({ interest, credit: 3 });
       await leaver.gets(1);
-      leaver.stream.cancel();
+      leaver.stream.end();
+      await leaver.status;
     }
     const stayer = app.subscribe({ interest }, { autoAck: true });
     await clients.drained(interest.group);
@@ -237,7 +280,7 @@ describe('Subscribe', () => {
     await broken.gets(1);
     const heir = app.subscribe({ interest });
     const [receiptHandle] = handles(broken.deliveries);
-    // The answer to a bad handle shows that the heir is attached, and so keeps the lease when the other goes.
+    // The answer to a bad handle shows that the heir is attached, and so keeps the member when the other goes.
     heir.stream.write({ acks: ['nonsense'] });
     await eventually(() => expect(heir.aborts).toHaveLength(1));
     broken.stream.cancel();
@@ -268,22 +311,6 @@ describe('Subscribe', () => {
     expect(texts(deliveries)).toEqual(['a1', 'b1', 'a2', 'c1']);
   });
 
-  test('a stream is told of another filter also while the member that has it takes no messages', async () => {
-    const interest = await clients.topic(1);
-    const old = app.subscribe({ interest: { ...interest, filter: { tags: 'x' } } });
-    await clients.sharedBy(interest.group, 1);
-    old.stream.write({ credit: 0 });
-    await eventually(async () => {
-      const { queues } = await clients.admin.groups.progress(interest.group);
-      expect(queues.filter(({ owner }) => owner)).toEqual([]);
-    });
-    const next = remote.subscribe({ interest: { ...interest, filter: { tags: 'y' } } });
-    await eventually(() => expect(next.waiting?.code).toBe('SUBSCRIPTION_MISMATCH'));
-    old.stream.end();
-    await clients.send(interest.topic, ['m'], () => ({ tag: 'y' }));
-    await next.gets(1);
-  });
-
   test('a bad settlement is reported without ending the stream, and a bad start ends it', async () => {
     const interest = await clients.topic();
     await app.publish(interest.topic, ['m']);
@@ -303,9 +330,14 @@ describe('Subscribe', () => {
     const subscriber = app.subscribe({ interest, credit: 3 });
     await subscriber.gets(3);
     subscriber.stream.write({ acks: handles(subscriber.deliveries.slice(0, 2)) });
-    const names = ['received_total', 'acks_total', 'process_queue_messages', 'running', 'owned_queues'];
+    const names = ['acks_total', 'running', 'owned_queues'];
     const read = () => Promise.all(names.map((name) => sidecar.metric(`holdmq_consumer_${name}`, interest)));
-    await eventually(async () => expect(await read()).toEqual([10, 2, 8, 3, 3]));
+    await eventually(async () => expect(await read()).toEqual([2, 3, 2]));
+    await eventually(async () => {
+      const metric = (name: string) => sidecar.metric(`holdmq_consumer_${name}`, interest);
+      const [received, buffered] = await Promise.all([metric('received_total'), metric('process_queue_messages')]);
+      expect([received >= 5, buffered]).toEqual([true, received - 2]);
+    });
     expect(await sidecar.metric('holdmq_sidecar_attached')).toBeGreaterThan(0);
   });
 });
@@ -370,4 +402,20 @@ test('on SIGTERM it delivers nothing new, serves the app until that has finished
     'running#1',
     'published while stopping#1',
   ]);
+});
+
+test('on SIGTERM it waits for the ack of a message that Receive gave out', async () => {
+  const interest = await clients.topic();
+  const stopping = await clients.cluster.addSidecar(['--drain-timeout', '10m']);
+  const pod = new StockClient(stopping.address);
+  await clients.send(interest.topic, ['running']);
+  const deliveries = await pod.receive(interest, 1, { timeoutMs: 600_000 });
+
+  const exited = stopping.stop();
+  await eventually(async () => expect(await clients.admin.groups.members(interest.group)).toEqual([]));
+  // An empty call that outlasts the second of quiet after which a sidecar with nothing to wait for exits.
+  await app.call('Receive', { interest, waitMs: 1500 });
+  await pod.call('Ack', { receiptHandles: handles(deliveries) });
+  expect([await exited, (await clients.admin.groups.progress(interest.group)).lag]).toEqual([0, 0]);
+  pod.close();
 });

@@ -6,7 +6,7 @@ import { FakeClock } from '../../../support/fake-clock';
 /** A client that holds one message. */
 async function setUp() {
   const clock = new FakeClock();
-  const poller = { receive: jest.fn(async () => [{}]), close: jest.fn() };
+  const poller = { takeAndHold: jest.fn(async () => [{}]), close: jest.fn() };
   const clients = new PushClients({ poller: () => poller as never }, clock);
   const poll = () => clients.receive('client', ANYONE, { group: 'billing', topic: 'orders' }, {} as never);
   await poll();
@@ -22,7 +22,7 @@ test('heartbeats alone keep its messages for hours, and 30 s of silence gives th
   await clock.advance(29_999);
   expect(poller.close).not.toHaveBeenCalled();
   await clock.advance(1);
-  expect(poller.close).toHaveBeenCalledTimes(1);
+  expect(poller.close.mock.calls).toEqual([['crashed']]);
 });
 
 test('its messages are given back 2 s after its stream has closed', async () => {
@@ -31,12 +31,12 @@ test('its messages are given back 2 s after its stream has closed', async () => 
   await clock.advance(1999);
   expect(poller.close).not.toHaveBeenCalled();
   await clock.advance(1);
-  expect(poller.close).toHaveBeenCalledTimes(1);
+  expect(poller.close.mock.calls).toEqual([['crashed']]);
 });
 
 test('a stream that a proxy closes costs nothing while the client goes on polling', async () => {
   const { clock, poller, clients, poll } = await setUp();
-  poller.receive.mockReturnValue(deferred<object[]>().promise);
+  poller.takeAndHold.mockReturnValue(deferred<object[]>().promise);
   void poll();
   clients.lostStreamOf('client');
   await clock.advance(20_000);
