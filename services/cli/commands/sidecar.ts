@@ -25,7 +25,7 @@ export function addSidecarCommand(program: Command): void {
   const command = program
     .command('sidecar')
     .description('run a sidecar: publish and consume over gRPC from any language')
-    .option('--drain-timeout <duration>', 'how long a stop or hand-over waits for the app (default: 25s)', durationMs)
+    .option('--drain-timeout <duration>', 'how long a stop waits for the app (default: 25s)', durationMs)
     .option('--buffer-size <size>', 'the most that all subscriptions keep in memory (default: 64MiB)', sizeBytes)
     .option(
       '--pull-batch-size <n>',

@@ -149,7 +149,7 @@ describe('Receive', () => {
   test('a call that gets nothing because its group is paused says so', async () => {
     const interest = await clients.topic();
     await clients.admin.groups.create(interest.group);
-    await clients.admin.groups.pause(interest.group);
+    await clients.admin.groups.update(interest.group, { paused: true });
     await eventually(async () => {
       const { waiting } = await app.call('Receive', { interest, waitMs: 0 });
       expect(waiting).toMatchObject({ code: 'GROUP_PAUSED' });
