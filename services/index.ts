@@ -5,7 +5,8 @@ export type { BrokerStatus, ClusterStatus, TopicStatus } from './client/admin/cl
 export type { BrokerInfo, GroupInfo, MemberInfo, TopicInfo } from './client/admin/descriptions';
 export type { DiagnoseOptions } from './client/admin/doctor';
 export type { Finding } from './client/admin/findings';
-export type { GroupSettings, SubscribeOptions } from './client/admin/group-admin';
+export type { GroupDescription, GroupSettings, SubscribeOptions } from './client/admin/group-admin';
+export type { TopicFilters } from './client/admin/group-filters';
 export type { GroupProgress, QueueProgress } from './client/admin/group-progress';
 export type { MessageList, MessageQuery, SearchResult } from './client/admin/message-admin';
 export type { ResetPlan } from './client/admin/reset-plan';

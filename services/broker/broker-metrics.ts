@@ -23,7 +23,8 @@ const GAUGES = {
   writable: '1 if the broker takes every send, or else 0',
   lag: "Due messages that match a group's filter and are not acknowledged",
   lag_is_upper_bound: '1 if the lag also counts messages that the filter has not been tried on',
-  in_flight: "Messages that a group's members have pulled and not settled",
+  in_flight: "A group's messages that are out with members or receipts",
+  queues_at_limit: 'Queues that give a group no new messages, because too many earlier ones are unfinished',
   oldest_unacked_age: "The age in seconds of a group's oldest unacknowledged message",
   dead_letters: "A group's dead letters",
 };
@@ -95,6 +96,7 @@ async function observeGroup(group: GroupSpec, { context, groups }: BrokerParts, 
     observe('lag', lag, labels);
     observe('lag_is_upper_bound', Number(queues.some((queue) => queue.lagIsUpperBound)), labels);
     observe('in_flight', inFlight, labels);
+    observe('queues_at_limit', queues.filter(({ limit }) => limit !== '').length, labels);
     observe('oldest_unacked_age', (nowMs - oldestMs) / 1000, labels);
   }
 }

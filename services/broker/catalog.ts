@@ -39,6 +39,8 @@ export class Catalog {
 
   /** Order keys move here from a broker that is retired, so this broker's epochs must be above this. -1 if there is none. */
   get epochOfRetiredBrokers(): number {
+    // No keys move to a broker on its way out, and two that retire together would outbid each other for ever.
+    if (this.brokerState === 'BROKER_STATE_SEALED' || this.brokerState === 'BROKER_STATE_RETIRED') return -1;
     const others = this.store.specs.all().brokers.filter(({ name }) => name !== this.brokerName);
     return Math.max(-1, ...others.map(({ lastEpoch }) => lastEpoch ?? -1));
   }

@@ -1,13 +1,15 @@
-import type { ConnectionOptions } from '../client/cluster/cluster';
-import { Cluster, REQUEST_TIMEOUT_MS } from '../client/cluster/cluster';
+import { AdminLink, requireAll } from '../client/admin/admin-link';
+import { readProgress } from '../client/admin/group-progress';
+import { visitorFilter } from '../client/admin/visitor-filter';
+import { Cluster, REQUEST_TIMEOUT_MS, type ConnectionOptions } from '../client/cluster/cluster';
 import { parseStartPosition, startMarks } from '../client/cluster/start-position';
 import { ConsumerEngine } from '../client/consumer/consumer-engine';
 import { PullConsumer } from '../client/pull-consumer/pull-consumer';
 import type { ReceivedMessage } from '../client/received-message';
-import { HoldMQError, quote } from '../protocol/errors';
-import { describeFilter, normalizeFilter, sameFilter } from '../protocol/filter/filter';
+import { HoldMQError } from '../protocol/errors';
+import { normalizeFilter } from '../protocol/filter/filter';
 import type { Filter, FilterInput } from '../protocol/generated/wire';
-import { LIMITS, MIB } from '../protocol/limits';
+import { KIB, LIMITS } from '../protocol/limits';
 import { checkReadableTopic } from '../protocol/names';
 import { NAMESRV_SERVICE } from '../protocol/services';
 import { finishesWithin, sleep } from '../runtime/clock';
@@ -15,6 +17,8 @@ import { deferred } from '../runtime/deferred';
 
 const PULL_BATCH_SIZE = 256;
 const RETRY_WAIT_MS = 1000;
+/** About what a pipe holds. What is being written cannot go to another member, however long its reader takes. */
+const WRITE_BYTES = 64 * KIB;
 
 export interface Taken {
   readonly messages: readonly ReceivedMessage[];
@@ -58,22 +62,17 @@ export function readerSource({ connection, topic, filter, from, signal }: Source
 
 /**
  * The filter that a group reads a topic with. A group that is new to the topic is subscribed with the one asked for.
- * Another is refused: a member that brought it would replace the group's, and acknowledge the backlog that it excludes.
+ * Another is refused: as the only member's it would replace the group's, and acknowledge the backlog that it excludes.
  */
 async function filterOfGroup(cluster: Cluster, group: string, options: SourceOptions): Promise<Filter> {
   const topic = checkReadableTopic(options.topic);
   const filter = normalizeFilter(options.filter);
   const from = parseStartPosition(options.from, cluster.environment.clock.nowMs());
   const request = { group, topic, filter, start: await startMarks(cluster, topic, from, { firstUse: true }) };
-  const answer = await cluster.namesrv.callUntil(NAMESRV_SERVICE.EnsureSubscription, request, REQUEST_TIMEOUT_MS);
-  const inForce = normalizeFilter(answer.group?.subscriptions.find((each) => each.topic === topic)?.filter);
-  if (options.filter === undefined || sameFilter(inForce, filter)) return inForce;
-  const problem = `Group ${quote(group)} reads ${describeFilter(inForce)} of ${quote(topic)}, not ${describeFilter(filter)}.`;
-  throw new HoldMQError(
-    'CONFLICT',
-    problem,
-    'Leave the filter out to read as the group does, or --group to only look.',
-  );
+  await cluster.namesrv.callUntil(NAMESRV_SERVICE.EnsureSubscription, request, REQUEST_TIMEOUT_MS);
+  const progress = await readProgress(new AdminLink(cluster, REQUEST_TIMEOUT_MS), group);
+  if (progress.queues.length === 0) requireAll(progress, "Only a broker knows the group's filters.");
+  return visitorFilter(progress, topic, options.filter && filter, 'leave --group out to only look');
 }
 
 /** Like a member, it waits for a cluster that is not up yet. */
@@ -106,7 +105,7 @@ export function groupSource(group: string, options: SourceOptions): MessageSourc
     },
     async take(maxMessages, waitMs) {
       // Output into a pager can wait for as long as its reader likes.
-      const demand = { maxMessages, maxBytes: MIB, batch: true, timeoutMs: LIMITS.delayMs };
+      const demand = { maxMessages, maxBytes: WRITE_BYTES, batch: true, timeoutMs: LIMITS.delayMs };
       ready = deferred();
       worker.setRoom(maxMessages);
       let deliveries = worker.take(demand);

@@ -7,7 +7,7 @@ import { inert, writeOut } from './terminal';
 
 const LINE_FEED = Buffer.from('\n');
 const MESSAGES_PER_WRITE = 1024;
-/** Longer than the wait for the lease of an owner that has gone silent. */
+/** Longer than the default session timeout, for which a member that has gone silent keeps its messages. */
 const CATCH_UP_MS = 20_000;
 const CATCH_UP_CHECK_MS = 100;
 

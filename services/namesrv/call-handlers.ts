@@ -3,7 +3,7 @@ import { checkName, checkReadableTopic } from '../protocol/names';
 import { unary, type Handlers } from '../runtime/rpc/handlers';
 import type { Caller } from '../runtime/security/caller';
 import type { Replica } from './replica';
-import { brokerProblems, setBrokerState } from './rules/brokers';
+import { brokerProblems, recordLastEpoch, setBrokerState } from './rules/brokers';
 import {
   deleteGroup,
   ensureSubscription,
@@ -105,5 +105,10 @@ export const callHandlers = (
     caller.requireClusterRight('admin');
     checkName('broker', broker);
     return { broker: await changeSpecs(replica, (state) => setBrokerState(state, broker, wanted)) };
+  }),
+  RecordLastEpoch: unary(async ({ broker, epoch }, { caller }) => {
+    caller.requireClusterRight('admin');
+    checkName('broker', broker);
+    return { lastEpoch: await changeSpecs(replica, (state) => recordLastEpoch(state, broker, epoch)) };
   }),
 });

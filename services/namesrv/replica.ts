@@ -10,7 +10,7 @@ import { TICK_MS, type Link } from './links/link';
 import { groupViewsIn } from './links/member-link';
 import type { Registry } from './registry/registry';
 import { forgetQuietTwins } from './rules/brokers';
-import { takeOverFilters } from './rules/groups';
+import { followMembersFilters } from './rules/groups';
 import { routesIn } from './rules/routes';
 import { Catalog } from './state/catalog';
 import type { Presence, State } from './state/state';
@@ -139,7 +139,7 @@ export class Replica {
       sequels.push(() => this.environment.logger.info({ broker }, 'A broker is down'));
     }
     forgetQuietTwins(state);
-    takeOverFilters(state);
+    followMembersFilters(state);
     const afterCollection = this.#collector.collect(state);
     if (afterCollection) sequels.push(afterCollection);
     return sequels;

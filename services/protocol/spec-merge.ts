@@ -58,6 +58,7 @@ export const GROUP_SETTINGS: readonly SpecSetting<GroupSpec>[] = [
   retryField('delaysMs'),
 ];
 
+/** `lastEpoch` needs no version, since it only grows. */
 export const BROKER_SETTINGS: readonly SpecSetting<BrokerSpec>[] = [
   field('storeId'),
   {
@@ -183,5 +184,10 @@ export const mergeGroup: MergeSpec<GroupSpec> = (held, offered) => {
   );
 };
 
-export const mergeBroker: MergeSpec<BrokerSpec> = (held, offered) =>
-  held ? mergeSettings(BROKER_SETTINGS, held, upgradeBroker(offered)) : upgradeBroker(offered);
+export const mergeBroker: MergeSpec<BrokerSpec> = (held, offered) => {
+  const other = upgradeBroker(offered);
+  if (!held) return other;
+  const merged = mergeSettings(BROKER_SETTINGS, held, other);
+  const { lastEpoch = -1 } = other;
+  return lastEpoch > (held.lastEpoch ?? -1) ? { ...merged, lastEpoch } : merged;
+};

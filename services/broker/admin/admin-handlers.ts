@@ -12,7 +12,7 @@ import type { Caller } from '../../runtime/security/caller';
 import type { BrokerContext } from '../broker-context';
 import type { BrokerParts } from '../broker-parts';
 import { findMessages } from './find-messages';
-import { filterChangesOf, progressOf } from './progress';
+import { filterChangesOf, progressOf, sessionsOf } from './progress';
 
 const MAX_LISTED_TRANSACTIONS = 1000;
 
@@ -31,6 +31,7 @@ export function adminHandlers(parts: BrokerParts): Handlers<BrokerAdminServiceDe
       return {
         queues: await progressOf(group, context, groups),
         filterChanges: filterChangesOf(group, store),
+        sessions: sessionsOf(group, store),
         deadLetters: store.deadLetters.count(group.id),
       };
     }),

@@ -1,5 +1,5 @@
 import type { CompiledFilter } from '../../protocol/filter/filter';
-import type { FilterChangeInput, GroupSpec, QueueProgress } from '../../protocol/generated/wire';
+import type { FilterChangeInput, GroupSpec, QueueProgress, TopicSessions } from '../../protocol/generated/wire';
 import { nextTurn } from '../../runtime/clock';
 import type { BrokerContext } from '../broker-context';
 import type { GroupService } from '../groups/group-service';
@@ -31,6 +31,12 @@ export const filterChangesOf = ({ id: groupId, subscriptions }: GroupSpec, store
     const changes = store.groups.rosterOf({ groupId, topicId })?.filterChanges ?? [];
     return changes.map(({ atMs, filters }) => ({ topic, atMs, filters: [...filters] }));
   });
+
+export const sessionsOf = ({ id: groupId, subscriptions }: GroupSpec, store: Store): TopicSessions[] =>
+  subscriptions.map(({ topic, topicId }) => ({
+    topic,
+    memberIds: [...(store.groups.rosterOf({ groupId, topicId })?.members.keys() ?? [])],
+  }));
 
 /** The tags of which a message must have one to match any of the filters. Undefined if the index cannot tell. */
 const tagsOf = (filters: readonly CompiledFilter[]): string[] | undefined =>

@@ -30,7 +30,8 @@ async function resume(admin: Admin, flags: AdminFlags, name: string): Promise<vo
   await reportState(flags, await admin.brokers.get(name), await admin.brokers.resume(name));
 }
 
-function waitingFor({ groups, unsubscribed, pendingTimers, openTransactions, deadLetters }: Remaining): string {
+function waitingFor(remaining: Remaining): string {
+  const { groups, unsubscribed, pendingTimers, openTransactions, deadLetters, brokersWithLowerEpoch } = remaining;
   const reasons = [
     ...groups.map(({ group, lag }) => `group ${group} to read ${count(lag, 'message')}`),
     ...unsubscribed.map(
@@ -39,6 +40,7 @@ function waitingFor({ groups, unsubscribed, pendingTimers, openTransactions, dea
     pendingTimers > 0 && `${count(pendingTimers, 'timer')} of scheduled messages and retries`,
     openTransactions > 0 && `${count(openTransactions, 'open transaction')} (see holdmq transaction)`,
     deadLetters > 0 && `${count(deadLetters, 'dead letter')} (see holdmq dlq)`,
+    ...brokersWithLowerEpoch.map((broker) => `broker ${broker} to store a higher epoch`),
   ];
   return `Waiting for ${reasons.filter(Boolean).join('; ') || 'the last acknowledgements'}.`;
 }
@@ -96,7 +98,7 @@ export function addBrokerAdminCommands(program: Command): void {
     }),
   )
     .option('--drop-unsubscribed', 'do not wait for messages of topics that no group reads; they are lost')
-    .option('--abandon', 'do not wait at all, as for a broker that is gone; its unread messages are lost')
+    .option('--abandon', 'do not wait for it to drain, as for a broker that is gone; its unread messages are lost')
     .action(withAdmin(retire));
   withForce(
     adminCommand(broker, 'accept <broker>', {

@@ -24,6 +24,10 @@ export function lagText({ lag, knownLag, lagIsUpperBound }: GroupProgress): stri
 function progressView(progress: GroupProgress): string {
   const { group, members, deadLetters } = progress;
   const labels = new Map(members.map(({ id, label }) => [id, `${label} (${id.slice(0, SHORT_ID_CHARACTERS)})`]));
+  const nameOf = (id: string | null): string => labels.get(id ?? '') ?? id ?? '';
+  const limit: Column<QueueProgress>[] = progress.queues.some((queue) => queue.limit)
+    ? [{ title: 'AT LIMIT', cell: (queue) => queue.limit ?? '' }]
+    : [];
   const instance: Column<QueueProgress>[] = group.broadcast
     ? [{ title: 'INSTANCE', cell: (queue) => queue.instance }]
     : [];
@@ -50,7 +54,9 @@ function progressView(progress: GroupProgress): string {
         { title: 'LAG', cell: ({ lag, lagIsUpperBound }) => (lagIsUpperBound ? `<=${number(lag)}` : lag), right: true },
         { title: 'IN FLIGHT', cell: ({ inFlight }) => inFlight },
         { title: 'OLDEST', cell: ({ oldestAgeMs: age }) => (age === null ? '' : formatDuration(age)), right: true },
-        { title: 'OWNER', cell: ({ owner }) => labels.get(owner ?? '') ?? owner ?? '' },
+        { title: 'OLDEST IS WITH', cell: ({ oldestHolder }) => nameOf(oldestHolder) },
+        { title: 'OWNER', cell: ({ owner }) => nameOf(owner) },
+        ...limit,
       ]),
     `Group ${group.name}: ${totals.filter(Boolean).join(', ')}`,
   );

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { Admin } from '../../client/admin/admin';
-import type { GroupInfo, SubscriptionInfo } from '../../client/admin/descriptions';
+import type { FilterInfo, GroupInfo, SubscriptionInfo } from '../../client/admin/descriptions';
 import type { GroupSettings } from '../../client/admin/group-admin';
 import { upTo } from '../../client/admin/wording';
 import { HoldMQError } from '../../protocol/errors';
@@ -10,7 +10,7 @@ import { formatExactDuration, formatSize } from '../../runtime/units';
 import { adminCommand, withAdmin, type AdminFlags } from '../admin-command';
 import { confirm, withForce, type ForceFlag } from '../confirm';
 import { durationListMs, wholeNumber } from '../flag-values';
-import { changes, count, fields, paragraphs, report, reportGaps, table } from '../report';
+import { changes, count, fields, paragraphs, report, reportGaps, table, time } from '../report';
 import { remark } from '../terminal';
 import { addGroupProgress, lagText } from './group-progress';
 import { addGroupReset } from './group-reset';
@@ -118,17 +118,31 @@ async function list(admin: Admin, flags: AdminFlags): Promise<void> {
   reportGaps(all.find(({ unreachable }) => unreachable.length > 0) ?? { unreachable: [] });
 }
 
+const filtersText = (filters: readonly FilterInfo[]): string =>
+  filters.map(({ tags, sql }) => (sql ? `SQL ${sql}` : tags || '*')).join('  +  ');
+
+/** The settings are whole without the brokers, so one that is missing is named but does not fail the command. */
 async function describe(admin: Admin, flags: AdminFlags, name: string): Promise<void> {
-  const group = await admin.groups.get(name);
+  const group = await admin.groups.describe(name);
+  const history = group.filters.flatMap(({ topic, changes }) =>
+    changes.length > 1 ? changes.map((each) => ({ topic, ...each })) : [],
+  );
   await report(flags, group, () =>
     paragraphs(
       groupFields(group),
-      table(group.subscriptions, [
+      table(group.filters, [
         { title: 'TOPIC', cell: ({ topic }) => topic },
-        { title: 'FILTER', cell: ({ filter }) => (filter.sql ? `SQL ${filter.sql}` : filter.tags || '*') },
+        { title: 'FILTERS IN FORCE', cell: ({ inForce }) => filtersText(inForce) || null },
       ]),
+      history.length > 0 &&
+        table(history, [
+          { title: 'TOPIC', cell: ({ topic }) => topic },
+          { title: 'SINCE', cell: ({ atMs }) => time(atMs) },
+          { title: 'FILTERS', cell: ({ filters }) => filtersText(filters) },
+        ]),
     ),
   );
+  for (const { problem } of group.unreachable) remark(`incomplete: ${problem} It may have other filters in force.`);
 }
 
 async function listMembers(admin: Admin, flags: AdminFlags, name: string): Promise<void> {
@@ -142,7 +156,7 @@ async function listMembers(admin: Admin, flags: AdminFlags, name: string): Promi
           { title: 'RUNNING', cell: ({ running }) => running },
           { title: 'BUFFERED', cell: ({ bufferedMessages }) => bufferedMessages },
           { title: 'SIZE', cell: ({ bufferedBytes }) => formatSize(bufferedBytes), right: true },
-          { title: 'FULL QUEUES', cell: ({ pausedQueues }) => pausedQueues },
+          { title: 'BUSY', cell: ({ pausedQueues }) => (pausedQueues > 0 ? 'yes' : 'no') },
           { title: 'REBALANCES (5m)', cell: ({ recentRebalances }) => recentRebalances },
           { title: 'SUBSCRIPTIONS', cell: ({ subscriptions }) => subscriptions.map(subscriptionText).join(', ') },
         ]),
@@ -171,7 +185,7 @@ function addViews(group: Command): void {
   );
   addGroupProgress(group);
   adminCommand(group, 'describe <group>', {
-    summary: "show a group's settings and subscriptions",
+    summary: "show a group's settings, its filters and when they changed",
     examples: ['group describe billing'],
   }).action(withAdmin(describe));
   adminCommand(group, 'members <group>', {

@@ -6,6 +6,7 @@ import { sleep } from '../../runtime/clock';
 import { refuseUnknownOptions } from '../unknown-names';
 import { awaitedBroker, inParallel, isAwaited, requireAll, sum, unless, type AdminLink } from './admin-link';
 import { brokerInfo, type BrokerInfo } from './descriptions';
+import { brokersNotAbove, recordLastEpoch } from './epoch-handover';
 
 const DRAIN_CHECK_PERIOD_MS = 500;
 
@@ -18,12 +19,16 @@ export interface Remaining {
   readonly pendingTimers: number;
   readonly openTransactions: number;
   readonly deadLetters: number;
+  /** Once nothing else remains: the brokers that have yet to raise their epoch above its own. */
+  readonly brokersWithLowerEpoch: string[];
 }
+
+const NOTHING_STORED = { groups: [], unsubscribed: [], pendingTimers: 0, openTransactions: 0, deadLetters: 0 };
 
 export interface RetireOptions {
   /** Do not wait for messages of topics that no group reads. They are lost. */
   readonly dropUnsubscribed?: boolean;
-  /** Do not wait at all, as for a broker that is gone for good. All that is still on it is lost. */
+  /** Do not wait for it to drain, as for a broker that is gone for good. All that is still on it is lost. */
   readonly abandon?: boolean;
   readonly onProgress?: (remaining: Remaining) => void;
   /** Stops the wait. The broker stays sealed. */
@@ -50,8 +55,8 @@ export class BrokerAdmin {
   }
 
   /**
-   * Seals the broker, waits until nothing on it is still needed, and gives its order keys to other queues. Sends with
-   * those keys wait meanwhile. Call it again to go on after an interruption.
+   * Seals the broker, waits until nothing on it is still needed and the other brokers' epochs are above its own, and
+   * gives its order keys to other queues. Sends with those keys wait meanwhile. Call it again after an interruption.
    */
   async retire(name: string, options: RetireOptions = {}): Promise<BrokerInfo> {
     refuseUnknownOptions('brokers.retire', options, ['dropUnsubscribed', 'abandon', 'onProgress', 'signal']);
@@ -72,10 +77,8 @@ export class BrokerAdmin {
     }
     if (broker.state === 'quarantined') await this.#setState(name, 'BROKER_STATE_ACTIVE');
     await this.#setState(name, 'BROKER_STATE_SEALED');
-    while (!options.abandon && !(await this.#isDrained(name, options))) {
-      await sleep(this.link.clock, DRAIN_CHECK_PERIOD_MS);
-      options.signal?.throwIfAborted();
-    }
+    if (options.abandon) await this.#handOverEpoch(name, undefined, options);
+    else await this.#drainAndHandOver(name, options);
     return this.#setState(name, 'BROKER_STATE_RETIRED');
   }
 
@@ -94,7 +97,33 @@ export class BrokerAdmin {
     return broker.state === 'quarantined' ? this.#setState(name, 'BROKER_STATE_ACTIVE') : broker;
   }
 
-  async #isDrained(name: string, { dropUnsubscribed, onProgress }: RetireOptions): Promise<boolean> {
+  /** It must be seen drained after the hand-over too: a reset or a new group can have it deliver again, with a higher epoch. */
+  async #drainAndHandOver(name: string, options: RetireOptions): Promise<void> {
+    for (let handedOver = -1; ;) {
+      const epoch = await this.#epochIfDrained(name, options);
+      if (epoch === undefined) await this.#pause(options);
+      else if (epoch > handedOver) handedOver = await this.#handOverEpoch(name, epoch, options);
+      else return;
+    }
+  }
+
+  /** Resolves with an epoch, no lower than the given one, that the other brokers are above. */
+  async #handOverEpoch(name: string, epoch: number | undefined, options: RetireOptions): Promise<number> {
+    const lastEpoch = await recordLastEpoch(this.link, name, epoch);
+    for (;;) {
+      const brokersWithLowerEpoch = await brokersNotAbove(this.link, lastEpoch);
+      if (brokersWithLowerEpoch.length === 0) return lastEpoch;
+      options.onProgress?.({ ...NOTHING_STORED, brokersWithLowerEpoch });
+      await this.#pause(options);
+    }
+  }
+
+  async #pause({ signal }: RetireOptions): Promise<void> {
+    await sleep(this.link.clock, DRAIN_CHECK_PERIOD_MS);
+    signal?.throwIfAborted();
+  }
+
+  async #epochIfDrained(name: string, { dropUnsubscribed, onProgress }: RetireOptions): Promise<number | undefined> {
     const { brokers, groups, provisional } = await this.link.catalogue();
     const sealed = brokers.filter((broker) => broker.name === name && broker.state === 'BROKER_STATE_SEALED');
     const described = await this.link.askBrokers(
@@ -114,7 +143,7 @@ export class BrokerAdmin {
       .filter(({ topic, stored }) => !dropUnsubscribed && stored > 0 && !read.has(topic))
       .filter(({ topic }) => groupOfDeadLetterTopic(topic) === undefined)
       .map(({ topic, stored }) => ({ topic, stored }));
-    if (report.drained && unsubscribed.length === 0) return true;
+    if (report.drained && unsubscribed.length === 0) return report.epoch;
 
     const { lags, pendingTimers, openTransactions, deadLetters } = report;
     onProgress?.({
@@ -123,8 +152,9 @@ export class BrokerAdmin {
       pendingTimers,
       openTransactions,
       deadLetters,
+      brokersWithLowerEpoch: [],
     });
-    return false;
+    return undefined;
   }
 
   async #lagOn(broker: string, { name: group, version }: GroupSpec): Promise<{ group: string; lag: number }> {

@@ -30,10 +30,16 @@ export interface TopicInfo {
   readonly writable: boolean;
 }
 
+/** Both fields are empty for all messages. */
+export interface FilterInfo {
+  readonly tags: string;
+  readonly sql: string;
+}
+
 export interface SubscriptionInfo {
   readonly topic: string;
-  /** Both fields are empty for all messages. */
-  readonly filter: { readonly tags: string; readonly sql: string };
+  /** In a group, the filter of record: it follows the members', and others may be in force beside it. */
+  readonly filter: FilterInfo;
 }
 
 export interface GroupInfo {
@@ -53,13 +59,13 @@ export interface MemberInfo {
   readonly id: string;
   /** Its host name, unless it was given another. */
   readonly label: string;
-  /** What it asks for, which may differ from what is in force. Empty while it leaves. */
+  /** What it asks for. Empty while it leaves. */
   readonly subscriptions: SubscriptionInfo[];
   readonly bufferedMessages: number;
   readonly bufferedBytes: number;
   /** Messages that the application is handling. */
   readonly running: number;
-  /** Queues that it has stopped pulling because a buffer is full. */
+  /** Queues that it is not pulling, because its handlers are busy and it has read ahead enough. */
   readonly pausedQueues: number;
   /** How often its share of the queues changed in the last five minutes. */
   readonly recentRebalances: number;
@@ -84,9 +90,11 @@ export const topicInfo = (spec: TopicSpec): TopicInfo => ({
   writable: !spec.writeDisabled,
 });
 
+export const filterInfo = (filter: Filter | null): FilterInfo => ({ tags: filter?.tags ?? '', sql: filter?.sql ?? '' });
+
 const subscriptionInfo = ({ topic, filter }: { topic: string; filter: Filter | null }): SubscriptionInfo => ({
   topic,
-  filter: { tags: filter?.tags ?? '', sql: filter?.sql ?? '' },
+  filter: filterInfo(filter),
 });
 
 export const groupInfo = (spec: GroupSpec): GroupInfo => ({

@@ -4,11 +4,12 @@ import { integerOption } from '../options';
 import { inParallel, unless, type AdminLink, type Unreachable } from './admin-link';
 import { readClusterStatus, type ClusterStatus } from './cluster-status';
 import { CAUSES, clusterFindings, topicFindings, type Finding } from './findings';
-import { groupFindings, hangingFindings, hangingQueues } from './group-findings';
+import { groupFindings, sessionFindings } from './group-findings';
 import { readAllProgress, readProgress, type GroupProgress } from './group-progress';
+import { hangingFindings, hangingQueues } from './stuck-findings';
 import { count } from './wording';
 
-/** A message is taken to hang only if it is still there after this long. */
+/** A message is taken to hang, or a member to lack a session, only if that is still so after this long. */
 const SECOND_LOOK_AFTER_MS = 2000;
 
 export interface DiagnoseOptions {
@@ -16,7 +17,7 @@ export interface DiagnoseOptions {
   readonly group?: string;
   /** Look at the cluster, this topic and the groups that read it only. */
   readonly topic?: string;
-  /** The age from which an unfinished message or an undecided transaction counts as stuck. Default 60 s. */
+  /** The age from which an unfinished message, a backlog or an undecided transaction counts as stuck. Default 60 s. */
   readonly stuckAfterMs?: number;
 }
 
@@ -42,13 +43,15 @@ const notSubscribed = (group: string, topic: string): Finding => ({
   remedy: `Check the topic's name in the consumer, or run: holdmq group subscribe ${group} ${topic}`,
 });
 
-/** A second look at the groups in which a message seems to hang. */
+/** A second look at the groups in which a message seems to hang, or a member lacks a session. */
 async function lookAgain(
   link: AdminLink,
   groups: GroupProgress[],
   stuckAfterMs: number,
 ): Promise<{ before: GroupProgress; after: GroupProgress }[]> {
-  const suspects = groups.filter((progress) => hangingQueues(progress, stuckAfterMs).length > 0);
+  const suspects = groups.filter(
+    (progress) => progress.missingSessions.length > 0 || hangingQueues(progress, stuckAfterMs).length > 0,
+  );
   if (suspects.length > 0) await sleep(link.clock, SECOND_LOOK_AFTER_MS);
   const looks = await inParallel(suspects, async (before) => {
     const after = await unless(['GROUP_NOT_FOUND'], readProgress(link, before.group.name));
@@ -87,13 +90,15 @@ async function examineGroups(link: AdminLink, status: ClusterStatus, options: Di
         )
       : [await readProgress(link, group)];
   const topics = group === undefined ? status.topics.map(({ name }) => name) : groups.flatMap(topicsOf);
+  const evenIfIdle = (group ?? topic) !== undefined;
   const secondLooks = await lookAgain(link, groups, stuckAfterMs);
   return [
     ...uncheckedFindings(status, [...groups, ...secondLooks.map(({ after }) => after)]),
     ...(topic === undefined ? topics : [topic]).flatMap((name) => [...topicFindings(status, name, stuckAfterMs)]),
     ...(group !== undefined && topic !== undefined && !topics.includes(topic) ? [notSubscribed(group, topic)] : []),
-    ...groups.flatMap((progress) => groupFindings(progress, status.topics, (group ?? topic) !== undefined)),
+    ...groups.flatMap((progress) => groupFindings(progress, status.topics, { evenIfIdle, stuckAfterMs })),
     ...secondLooks.flatMap(({ before, after }) => hangingFindings(before, after, stuckAfterMs)),
+    ...secondLooks.flatMap(({ before, after }) => sessionFindings(before, after)),
   ];
 }
 

@@ -7,14 +7,19 @@ import type { Cluster } from '../cluster/cluster';
 import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
 import { booleanOption, filterOption, integerOption, type MessageFilter } from '../options';
 import { refuseUnknownOptions } from '../unknown-names';
-import { unless, type AdminLink } from './admin-link';
+import { unless, type AdminLink, type Gathered } from './admin-link';
 import { groupInfo, memberInfo, type GroupInfo, type MemberInfo } from './descriptions';
+import type { TopicFilters } from './group-filters';
 import { readAllProgress, readProgress, type GroupProgress } from './group-progress';
 import { applyReset, planReset, type ResetPlan } from './reset-plan';
 import { givenInteger } from './topic-admin';
 
 /** A setting that is left out keeps its value, or takes the default. `broadcast` is fixed when the group is made. */
 export type GroupSettings = Partial<Omit<GroupInfo, 'name' | 'id' | 'subscriptions'>>;
+
+export interface GroupDescription extends GroupInfo, Gathered {
+  readonly filters: TopicFilters[];
+}
 
 export interface SubscribeOptions {
   /** Tags joined by `||`, or an SQL condition. By default, all messages. */
@@ -26,8 +31,9 @@ export interface SubscribeOptions {
 }
 
 function toWire(method: string, settings: GroupSettings): UpdateGroupRequestInput {
-  // A `GroupInfo` may be changed and given back.
-  const ofInfo = (settings as Partial<GroupInfo> | null)?.id === undefined ? [] : ['name', 'id', 'subscriptions'];
+  // A `GroupInfo` or a `GroupDescription` may be changed and given back.
+  const isInfo = (settings as Partial<GroupInfo> | null)?.id !== undefined;
+  const ofInfo = isInfo ? ['name', 'id', 'subscriptions', 'filters', 'unreachable'] : [];
   refuseUnknownOptions(
     method,
     settings,
@@ -96,6 +102,12 @@ export class GroupAdmin {
 
   async get(name: string): Promise<GroupInfo> {
     return groupInfo((await this.link.requireGroup(name)).group);
+  }
+
+  /** Like `get`, with the filters that the brokers have in force, and when those changed. */
+  async describe(name: string): Promise<GroupDescription> {
+    const { group, filters, unreachable } = await readProgress(this.link, name);
+    return { ...group, filters, unreachable };
   }
 
   async members(name: string): Promise<MemberInfo[]> {

@@ -1,19 +1,22 @@
-import { quote } from '../../protocol/errors';
-import { describeFilter, sameFilter } from '../../protocol/filter/filter';
-import { formatDuration, formatExactDuration, formatSize } from '../../runtime/units';
+import { coversFilter, describeFilters } from '../../protocol/filter/filter';
+import { formatDuration, formatExactDuration } from '../../runtime/units';
 import { sum } from './admin-link';
-import type { MemberInfo, SubscriptionInfo, TopicInfo } from './descriptions';
+import type { FilterInfo, MemberInfo, TopicInfo } from './descriptions';
 import type { Finding } from './findings';
-import type { GroupProgress, QueueProgress } from './group-progress';
-import { formatPlace } from './stored-message';
-import { count, upTo } from './wording';
+import { filtersAskedFor } from './group-filters';
+import type { GroupProgress, MissingSession, QueueProgress } from './group-progress';
+import { limitFindings, retriedInPlace } from './stuck-findings';
+import { count, someMembers, upTo } from './wording';
 
-/** One failure is ordinary. */
-const STUCK_ATTEMPTS = 2;
 /** In five minutes. */
 const FREQUENT_REBALANCES = 10;
-/** When a dependency is down, every key is stuck for the same reason. */
-const STUCK_MESSAGES_SHOWN = 3;
+/** Busy handlers are ordinary. They are behind once this many messages wait for each one that is being handled. */
+const BACKLOG_PER_RUNNING_MESSAGE = 10;
+
+const notHandedOut = (queues: readonly QueueProgress[]): number => sum(queues, ({ lag, inFlight }) => lag - inFlight);
+
+const oldestAgeOf = (queues: readonly QueueProgress[]): number =>
+  queues.reduce((oldest, { oldestAgeMs }) => Math.max(oldest, oldestAgeMs ?? 0), 0);
 
 /** A number of messages that may lack a broker's share, or include some that the filter excludes. */
 function lagPhrase(queues: readonly QueueProgress[], isPartial: boolean): string {
@@ -26,12 +29,11 @@ function lagPhrase(queues: readonly QueueProgress[], isPartial: boolean): string
   return isUpperBound ? 'an unknown number of messages' : `at least ${messages}`;
 }
 
-const who = ([first, ...others]: MemberInfo[]): string =>
-  `member ${quote(first?.label || (first?.id ?? ''))}${others.length > 0 ? ` and ${others.length} more` : ''}`;
-
 /** What is known of one group on one topic. */
-interface Reading extends SubscriptionInfo {
+interface Reading {
   readonly group: string;
+  readonly topic: string;
+  readonly inForce: FilterInfo[];
   readonly queues: QueueProgress[];
   /** The members that want this topic. */
   readonly members: MemberInfo[];
@@ -57,32 +59,32 @@ function* memberFindings(reading: Reading, evenIfIdle: boolean): Generator<Findi
   };
 }
 
-function* filterFindings({ group, topic, filter, queues, members, isPartial }: Reading): Generator<Finding> {
-  const wantedBy = (member: MemberInfo): SubscriptionInfo['filter'] | undefined =>
-    member.subscriptions.find((subscription) => subscription.topic === topic)?.filter;
-  const waiting = members.filter((member) => !sameFilter(wantedBy(member), filter));
-  if (waiting[0]) {
+function* filterFindings({ group, topic, inForce, queues, members, isPartial }: Reading): Generator<Finding> {
+  const inUse = filtersAskedFor(members, topic);
+  const unused = inForce.filter((filter) => !inUse.some((used) => coversFilter(used, filter)));
+  // While every member is busy, what waits may well be theirs.
+  if (unused.length > 0 && notHandedOut(queues) > 0 && members.some(({ pausedQueues }) => pausedQueues === 0)) {
     yield {
-      cause: 'filter-conflict',
+      cause: 'filter-without-members',
       problem:
-        `Group "${group}" reads "${topic}" with ${describeFilter(filter)}, so it gives nothing to ${who(waiting)}, ` +
-        `asking for ${describeFilter(wantedBy(waiting[0]))}.`,
+        `Group "${group}" keeps messages of "${topic}" for ${describeFilters(unused)}, which no member asks for. ` +
+        `They wait, as do later ones with their order keys. The lag is ${lagPhrase(queues, isPartial)}.`,
       remedy:
-        'Finish the deploy: the new filter applies when the last old member leaves. To keep both, use two groups.',
+        'If they are wanted, start a member with that filter now. Five minutes after its last member left, they are passed over.',
     };
   }
   const excluded = sum(queues, ({ filteredOut }) => filteredOut);
   if (!isPartial && excluded > 0 && queues.every(({ matched }) => matched === 0)) {
     yield {
       cause: 'filter-matches-nothing',
-      problem: `The filter of group "${group}", ${describeFilter(filter)}, has excluded ${count(excluded, 'message')} of "${topic}" and matched none.`,
+      problem: `The filter of group "${group}", ${describeFilters(inForce)}, has excluded ${count(excluded, 'message')} of "${topic}" and matched none.`,
       remedy: `Compare it, case included, with: holdmq message list ${topic}. Once it is mended, get them back with: holdmq group reset ${group} --to earliest`,
     };
   }
 }
 
 function* retentionFindings({ group, topic, queues }: Reading, spec: TopicInfo | undefined): Generator<Finding> {
-  const ageMs = queues.reduce((oldest, { oldestAgeMs }) => Math.max(oldest, oldestAgeMs ?? 0), 0);
+  const ageMs = oldestAgeOf(queues);
   if (!spec || spec.dropUnread || ageMs <= spec.retentionMs) return;
   yield {
     cause: 'expired-data-held',
@@ -93,32 +95,18 @@ function* retentionFindings({ group, topic, queues }: Reading, spec: TopicInfo |
   };
 }
 
-function* retriedInPlace({ group: { name }, queues }: GroupProgress): Generator<Finding> {
-  const stuck = queues
-    .flatMap((queue) => queue.stuck.map((message) => ({ ...message, place: formatPlace({ ...queue, ...message }) })))
-    .filter(({ attempts }) => attempts >= STUCK_ATTEMPTS)
-    .sort((a, b) => b.attempts - a.attempts);
-  const among = stuck.length > STUCK_MESSAGES_SHOWN ? ` It is one of at least ${stuck.length}.` : '';
-  for (const { place, attempts, lastError } of stuck.slice(0, STUCK_MESSAGES_SHOWN)) {
-    yield {
-      cause: 'stuck-message',
-      problem: `Message ${place} has failed ${attempts} times in group "${name}", last with ${quote(lastError)}, and holds back those behind it.${among}`,
-      remedy: `Mend the handler, or set the message aside: holdmq dlq add ${name} ${place}`,
-    };
-  }
-}
-
-function* loadFindings({ group: { name }, members, queues, unreachable }: GroupProgress): Generator<Finding> {
-  const full = members.filter(({ pausedQueues }) => pausedQueues > 0);
-  if (full.length > 0) {
-    const buffered = count(
-      sum(full, ({ bufferedMessages }) => bufferedMessages),
-      'message',
-    );
-    const size = formatSize(sum(full, ({ bufferedBytes }) => bufferedBytes));
+function* loadFindings(progress: GroupProgress, stuckAfterMs: number): Generator<Finding> {
+  const { members, queues, unreachable } = progress;
+  const { name, paused } = progress.group;
+  const busy = members.filter(({ pausedQueues }) => pausedQueues > 0);
+  const running = sum(members, (member) => member.running);
+  const isBehind = notHandedOut(queues) >= BACKLOG_PER_RUNNING_MESSAGE * Math.max(1, running);
+  if (!paused && busy.length > 0 && isBehind && oldestAgeOf(queues) >= stuckAfterMs) {
     yield {
       cause: 'back-pressure',
-      problem: `The handlers of group "${name}" do not keep up: with ${buffered} (${size}) buffered, ${who(full)} stopped pulling. The lag is ${lagPhrase(queues, unreachable.length > 0)}.`,
+      problem:
+        `The handlers of group "${name}" do not keep up: ${someMembers(busy)} cannot take more, with ${count(running, 'message')} running. ` +
+        `The lag is ${lagPhrase(queues, unreachable.length > 0)}, the oldest from ${formatDuration(oldestAgeOf(queues))} ago.`,
       remedy: 'Raise concurrency, add members or speed the handler up. Larger buffers and pulls will not help.',
     };
   }
@@ -145,58 +133,52 @@ function* stateFindings(
   }
   if (knownDeadLetters > 0) {
     const amount = `${deadLetters === null ? 'at least ' : ''}${count(knownDeadLetters, 'dead letter')}`;
-    const remedy = `Read their errors with: holdmq dlq list ${name}. Then redrive or purge them.`;
+    const remedy = `Read their errors with: holdmq dlq list ${name}. Then redrive or purge them. One whose error starts with CONSUMER_CRASHED will crash its consumer again, unless that is mended first.`;
     yield { cause: 'dead-letters', problem: `Group "${name}" has ${amount}.`, remedy };
   }
 }
 
 /** A group with no members and no lag may just be scaled to zero, so that is reported only `evenIfIdle`. */
-export function groupFindings(progress: GroupProgress, topics: readonly TopicInfo[], evenIfIdle: boolean): Finding[] {
+export function groupFindings(
+  progress: GroupProgress,
+  topics: readonly TopicInfo[],
+  { evenIfIdle, stuckAfterMs }: { readonly evenIfIdle: boolean; readonly stuckAfterMs: number },
+): Finding[] {
   const group = progress.group.name;
   const { membersUnknown } = progress;
   const isPartial = progress.unreachable.length > 0;
-  const byTopic = progress.group.subscriptions.flatMap(({ topic, filter }) => {
+  const byTopic = progress.filters.flatMap(({ topic, inForce }) => {
     const queues = progress.queues.filter((queue) => queue.topic === topic);
     const members = progress.members.filter(({ subscriptions }) => subscriptions.some((own) => own.topic === topic));
-    const reading = { group, topic, filter, queues, members, membersUnknown, isPartial };
+    const reading = { group, topic, inForce, queues, members, membersUnknown, isPartial };
     const spec = topics.find(({ name }) => name === topic);
     return [...memberFindings(reading, evenIfIdle), ...filterFindings(reading), ...retentionFindings(reading, spec)];
   });
   const findings = [
     ...stateFindings(progress, evenIfIdle),
     ...byTopic,
+    ...limitFindings(progress),
     ...retriedInPlace(progress),
-    ...loadFindings(progress),
+    ...loadFindings(progress, stuckAfterMs),
   ];
   return findings.map((finding) => ({ ...finding, group }));
 }
 
-/**
- * Queues whose oldest message is old and with a member, although no backlog explains the wait: either all the rest has
- * been pulled, or later messages have been acknowledged.
- */
-export const hangingQueues = ({ queues }: GroupProgress, stuckAfterMs: number): QueueProgress[] =>
-  queues.filter(
-    ({ inFlight, lag, brokerOffset, consumerOffset, oldestAgeMs, stuck }) =>
-      inFlight > 0 &&
-      stuck.length === 0 &&
-      (oldestAgeMs ?? 0) >= stuckAfterMs &&
-      (lag <= inFlight || brokerOffset - consumerOffset > lag + inFlight),
-  );
-
-const headOf = (queue: QueueProgress): string => formatPlace({ ...queue, offset: queue.consumerOffset });
-
-/** The messages that hang in two looks at one group. */
-export function hangingFindings(before: GroupProgress, after: GroupProgress, stuckAfterMs: number): Finding[] {
+/** The members that lack a session in two looks at one group: one finding for each broker. */
+export function sessionFindings(before: GroupProgress, after: GroupProgress): Finding[] {
   const group = after.group.name;
-  const earlier = new Set(hangingQueues(before, stuckAfterMs).map(headOf));
-  const still = hangingQueues(after, stuckAfterMs).filter((queue) => earlier.has(headOf(queue)));
-  return still.slice(0, STUCK_MESSAGES_SHOWN).map((queue) => ({
-    cause: 'stuck-message',
-    group,
-    problem:
-      `Message ${headOf(queue)} was stored ${formatDuration(queue.oldestAgeMs ?? 0)} ago, and ` +
-      `${who(after.members.filter(({ id }) => id === queue.owner))} of group "${group}" has it but has not finished it.`,
-    remedy: `See what the handler waits for, or set the message aside: holdmq dlq add ${group} ${headOf(queue)}`,
-  }));
+  const keyOf = ({ memberId, topic, broker }: MissingSession): string => `${broker}/${topic}/${memberId}`;
+  const earlier = new Set(before.missingSessions.map(keyOf));
+  const still = after.missingSessions.filter((missing) => earlier.has(keyOf(missing)));
+  return [...new Set(still.map(({ broker }) => broker))].map((broker) => {
+    const ids = new Set(still.filter((missing) => missing.broker === broker).map(({ memberId }) => memberId));
+    const members = someMembers(after.members.filter(({ id }) => ids.has(id)));
+    return {
+      cause: 'member-without-session',
+      group,
+      problem: `Broker "${broker}" has no session for ${members} of group "${group}", and so hands its messages only to other members.`,
+      remedy:
+        "Read the member's log. It may not reach the broker's advertised address, be refused by it, or have its event loop blocked.",
+    };
+  });
 }

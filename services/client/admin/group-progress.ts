@@ -1,7 +1,15 @@
-import type { DescribeClusterResponse, QueueProgress as WireProgress } from '../../protocol/generated/wire';
+import type {
+  DescribeClusterResponse,
+  TopicSessions,
+  QueueProgress as WireProgress,
+} from '../../protocol/generated/wire';
 import { BROKER_ADMIN_SERVICE } from '../../protocol/services';
 import { compareNames, inParallel, sum, unless, type AdminLink, type BrokerList, type Gathered } from './admin-link';
 import { groupInfo, memberInfo, type GroupInfo, type MemberInfo } from './descriptions';
+import { topicFilters, type TopicFilters } from './group-filters';
+
+/** What a broker keeps too much of for one queue. docs/limits.md gives the figures. */
+export type QueueLimit = 'ack-gaps' | 'failed-messages' | 'waiting-keys';
 
 export interface QueueProgress {
   readonly topic: string;
@@ -18,10 +26,14 @@ export interface QueueProgress {
   readonly lag: number;
   /** `lag` also counts messages that the filter has not been tried on. */
   readonly lagIsUpperBound: boolean;
-  /** Pulled and not settled. */
+  /** Out with members or receipts. */
   readonly inFlight: number;
-  /** The id of the member that has the queue. */
+  /** The id of the member that is served first from the queue. Any other helps when it is idle. */
   readonly owner: string | null;
+  /** The id of the member that has the message at `consumerOffset`. */
+  readonly oldestHolder: string | null;
+  /** Why the queue hands out no new messages, if a limit is the cause. */
+  readonly limit: QueueLimit | null;
   /** How long ago the oldest unacknowledged message was stored. */
   readonly oldestAgeMs: number | null;
   /** Messages that are being retried in place, each holding back its order key. */
@@ -29,6 +41,13 @@ export interface QueueProgress {
   /** What the filter let through and excluded, since the broker started. */
   readonly matched: number;
   readonly filteredOut: number;
+}
+
+/** A member that namesrv lists as reading a topic, but that gets nothing of it from one broker. */
+export interface MissingSession {
+  readonly memberId: string;
+  readonly topic: string;
+  readonly broker: string;
 }
 
 export interface GroupProgress extends Gathered {
@@ -43,16 +62,28 @@ export interface GroupProgress extends Gathered {
   readonly knownDeadLetters: number;
   readonly queues: QueueProgress[];
   readonly group: GroupInfo;
+  readonly filters: TopicFilters[];
   readonly members: MemberInfo[];
+  /** It is ordinary for a moment while a member starts. */
+  readonly missingSessions: MissingSession[];
   /** `members` is empty, but namesrv has just started or has lost Redis, so some may be running. */
   readonly membersUnknown: boolean;
 }
 
 function queueProgress(broker: string, wire: WireProgress, nowMs: number): QueueProgress {
-  const { topic, owner, oldestStoredAtMs, ...rest } = wire;
+  const { topic, owner, oldestHolder, limit, oldestStoredAtMs, ...rest } = wire;
   const oldestAgeMs = oldestStoredAtMs === 0 ? null : Math.max(0, nowMs - oldestStoredAtMs);
-  return { topic, broker, ...rest, owner: owner || null, oldestAgeMs };
+  const holders = { owner: owner || null, oldestHolder: oldestHolder || null };
+  return { topic, broker, ...rest, ...holders, limit: (limit as QueueLimit | '') || null, oldestAgeMs };
 }
+
+const missingSessions = (broker: string, sessions: TopicSessions[], members: MemberInfo[]): MissingSession[] =>
+  sessions.flatMap(({ topic, memberIds }) => {
+    const joined = new Set(memberIds);
+    return members
+      .filter(({ id, subscriptions }) => !joined.has(id) && subscriptions.some((own) => own.topic === topic))
+      .map(({ id }) => ({ memberId: id, topic, broker }));
+  });
 
 type QueueName = Pick<QueueProgress, 'topic' | 'instance' | 'broker' | 'queueId'>;
 
@@ -63,7 +94,8 @@ export const inTableOrder = (a: QueueName, b: QueueName): number =>
   a.queueId - b.queueId;
 
 export async function readProgress(link: AdminLink, name: string, brokers?: BrokerList): Promise<GroupProgress> {
-  const { group, members, membersUnknown } = await link.requireGroup(name);
+  const { group, members: reports, membersUnknown } = await link.requireGroup(name);
+  const members = reports.map(memberInfo).sort((a, b) => compareNames(a.label + a.id, b.label + b.id));
   const { answers, unreachable } = await link.askBrokers(
     (broker) => link.broker(broker, BROKER_ADMIN_SERVICE.GetProgress, { group: name, minVersion: group.version }),
     brokers,
@@ -85,7 +117,13 @@ export async function readProgress(link: AdminLink, name: string, brokers?: Brok
     knownDeadLetters,
     queues: queues.sort(inTableOrder),
     group: groupInfo(group),
-    members: members.map(memberInfo).sort((a, b) => compareNames(a.label + a.id, b.label + b.id)),
+    filters: topicFilters(
+      group,
+      members,
+      answers.map(({ answer }) => answer.filterChanges),
+    ),
+    members,
+    missingSessions: answers.flatMap(({ broker, answer }) => missingSessions(broker, answer.sessions, members)),
     membersUnknown,
     unreachable,
   };

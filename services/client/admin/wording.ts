@@ -6,6 +6,9 @@ import type { ResetPlan } from './reset-plan';
 export const count = (amount: number, noun: string): string =>
   `${amount.toLocaleString('en')} ${noun}${amount === 1 ? '' : 's'}`;
 
+export const someMembers = ([first, ...others]: readonly { id: string; label?: string }[]): string =>
+  `member ${JSON.stringify(first?.label || first?.id)}${others.length > 0 ? ` and ${others.length} more` : ''}`;
+
 export const upTo = (isUpperBound: boolean): string => (isUpperBound ? 'up to ' : '');
 
 export const onThoseThatAnswered = ({ unreachable }: Gathered): string =>

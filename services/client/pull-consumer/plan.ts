@@ -1,7 +1,10 @@
 import { HoldMQError, quote } from '../../protocol/errors';
-import { describeFilter, refuseMistakenTags, sameFilter } from '../../protocol/filter/filter';
+import { refuseMistakenTags } from '../../protocol/filter/filter';
 import { checkName, checkReadableTopic } from '../../protocol/names';
 import { NAMESRV_SERVICE } from '../../protocol/services';
+import { AdminLink } from '../admin/admin-link';
+import { readProgress } from '../admin/group-progress';
+import { visitorFilter } from '../admin/visitor-filter';
 import { REQUEST_TIMEOUT_MS, type Cluster } from '../cluster/cluster';
 import type { TopicRoute } from '../cluster/route';
 import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
@@ -34,20 +37,13 @@ function checkQueues(queues: unknown, route: TopicRoute): readonly QueueName[] |
   return queues as QueueName[];
 }
 
-/** A commit acknowledges what the filter passed over, and members would hold the leases: both must be ruled out. */
-async function subscribe({ namesrv }: Cluster, group: string, { topic, filter, start }: Plan): Promise<void> {
-  await namesrv.callUntil(
-    NAMESRV_SERVICE.EnsureSubscription,
-    { group, topic, filter, start: [...start] },
-    REQUEST_TIMEOUT_MS,
-  );
-  const described = await namesrv.callUntil(NAMESRV_SERVICE.DescribeGroup, { group }, REQUEST_TIMEOUT_MS);
-  const inForce = described.group?.subscriptions.find((subscription) => subscription.topic === topic)?.filter;
-  if (!sameFilter(inForce, filter)) {
-    const problem = `Group ${quote(group)} reads ${describeFilter(inForce)} of ${quote(topic)}, not ${describeFilter(filter)}.`;
-    throw new HoldMQError('CONFLICT', problem, 'Use its filter, or another group.');
-  }
-  if (described.members.some(({ member }) => member?.subscriptions.some((wanted) => wanted.topic === topic))) {
+/** A commit acknowledges what the filter passed over, and what members are working on: both must be ruled out. */
+async function subscribe(cluster: Cluster, group: string, { topic, filter, start }: Plan): Promise<void> {
+  const request = { group, topic, filter, start: [...start] };
+  await cluster.namesrv.callUntil(NAMESRV_SERVICE.EnsureSubscription, request, REQUEST_TIMEOUT_MS);
+  const progress = await readProgress(new AdminLink(cluster, REQUEST_TIMEOUT_MS), group);
+  visitorFilter(progress, topic, filter, 'use another group');
+  if (progress.members.some(({ subscriptions }) => subscriptions.some((wanted) => wanted.topic === topic))) {
     const problem = `Group ${quote(group)} has running members that read ${quote(topic)}.`;
     throw new HoldMQError('CONFLICT', problem, 'Stop them, use another group, or read without a group.');
   }

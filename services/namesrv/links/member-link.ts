@@ -17,7 +17,7 @@ import { Link, TICK_MS } from './link';
 
 /**
  * A member whose stream closed before it had drained keeps its place this long, in which it is usually back. That
- * costs a take-over nothing, since brokers keep its leases for longer.
+ * delays no message, since the other members are served from a queue whose owner is not pulling.
  */
 const LINGER_MS = 1000;
 

@@ -7,6 +7,9 @@ import { unheardBrokers, type Registration, type State } from '../state/state';
 import { reviseBroker } from '../state/versions';
 import { moveOrderKeysOff } from './topics';
 
+/** Leaves the other brokers room to count on exactly. */
+const MAX_EPOCH = 2 ** 52;
+
 function save(state: State, spec: BrokerSpec, change: Partial<BrokerSpec>): BrokerSpec {
   const saved = reviseBroker(spec, { ...spec, reason: '', ...change }, state.nowMs);
   state.brokers.set(spec.name, saved);
@@ -81,11 +84,22 @@ const quarantineError = ({ name, reason }: BrokerSpec): HoldMQError =>
     `Put the right volume back if you can. Then, or to accept the loss, run: holdmq broker accept ${name}`,
   );
 
+function requireBroker({ brokers }: State, name: string): BrokerSpec {
+  const spec = brokers.get(name);
+  if (spec) return spec;
+  throw new HoldMQError('BROKER_NOT_FOUND', `Broker ${quote(name)} does not exist.`, 'See: holdmq cluster status');
+}
+
+/** Returns the broker's `lastEpoch`, which never falls. An epoch that is unknown has not outrun the clock. */
+export function recordLastEpoch(state: State, name: string, epoch = Math.floor(state.nowMs)): number {
+  const spec = requireBroker(state, name);
+  const lastEpoch = Math.max(spec.lastEpoch ?? 0, checkRange('The epoch', epoch, 0, MAX_EPOCH));
+  state.brokers.set(name, reviseBroker(spec, { ...spec, lastEpoch }, state.nowMs));
+  return lastEpoch;
+}
+
 export function setBrokerState(state: State, name: string, wanted: BrokerState): BrokerSpec {
-  const spec = state.brokers.get(name);
-  if (!spec) {
-    throw new HoldMQError('BROKER_NOT_FOUND', `Broker ${quote(name)} does not exist.`, 'See: holdmq cluster status');
-  }
+  const spec = requireBroker(state, name);
   if (!['ACTIVE', 'DRAINING', 'SEALED', 'RETIRED'].some((allowed) => wanted === `BROKER_STATE_${allowed}`)) {
     const problem = `A broker cannot be put in the state ${wanted}.`;
     throw new HoldMQError('INVALID_ARGUMENT', problem, 'Choose active, draining, sealed or retired.');
@@ -106,8 +120,9 @@ export function setBrokerState(state: State, name: string, wanted: BrokerState):
     const problem = `Broker ${quote(name)} is not sealed, so it may still be taking messages.`;
     throw new HoldMQError('CONFLICT', problem, `Run: holdmq broker retire ${name}`);
   }
-  const saved = save(state, spec, { state: wanted });
-  if (wanted === 'BROKER_STATE_RETIRED') moveOrderKeysOff(state, name);
+  if (wanted !== 'BROKER_STATE_RETIRED') return save(state, spec, { state: wanted });
+  const saved = save(state, spec, { state: wanted, lastEpoch: spec.lastEpoch ?? Math.floor(state.nowMs) });
+  moveOrderKeysOff(state, name);
   return saved;
 }
 

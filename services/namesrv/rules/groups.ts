@@ -15,7 +15,7 @@ import { deadLetterSpec } from '../../protocol/specs';
 import { groupTombstone } from '../../protocol/tombstones';
 import type { Random } from '../../runtime/random';
 import { checkLabel, checkRange, NAMESRV_LIMITS } from '../limits';
-import { MARK, membersByGroup, membersOf, type Membership, type State } from '../state/state';
+import { MARK, membersByGroup, membersOf, type State } from '../state/state';
 import { checkRoomForSpecs, findReadableTopic, GROUPS } from './named-specs';
 
 /** What a new group is made from. */
@@ -172,21 +172,17 @@ export function dropSubscriptionsTo(state: State, topicIds: ReadonlySet<string>)
 export const mayLackMembers = ({ offline, inGrace, marks }: State): boolean =>
   offline || (inGrace && Boolean(marks.get(MARK.groupsRecovered)));
 
-/** Where no member relies on the filter in force any more, the filter of the member that has waited longest takes over. */
-export function takeOverFilters(state: State): void {
+/** A filter of record that no member asks for any more gives way to that of the member which has run longest. */
+export function followMembersFilters(state: State): void {
   if (mayLackMembers(state)) return;
   for (const [name, members] of membersByGroup(state)) {
     const [group, rival] = state.groups.get(name)?.filter(({ deleted }) => !deleted) ?? [];
     if (!group || rival) continue;
+    const wishes = members.flatMap(({ member }) => member.subscriptions);
     const subscriptions = group.subscriptions.map((subscription) => {
-      const on = (wishes: Membership['reliesOn']): Membership['reliesOn'][number] | undefined =>
-        wishes.find(({ topic }) => topic === subscription.topic);
-      const reliedOn = members.some(({ reliesOn }) => {
-        const wish = on(reliesOn);
-        return wish !== undefined && sameFilter(wish.filter, subscription.filter);
-      });
-      const waiting = reliedOn ? undefined : members.map(({ member }) => on(member.subscriptions)).find(Boolean);
-      return waiting ? { ...subscription, filter: waiting.filter } : subscription;
+      const asked = wishes.filter(({ topic }) => topic === subscription.topic);
+      const isAskedFor = asked.some(({ filter }) => sameFilter(filter, subscription.filter));
+      return asked[0] && !isAskedFor ? { ...subscription, filter: asked[0].filter } : subscription;
     });
     GROUPS.save(state, { ...group, subscriptions });
   }

@@ -19,7 +19,7 @@ export interface Membership extends Presence {
   readonly group: string;
   readonly member: Member;
   readonly load: MemberLoad | null;
-  /** The topics whose filter it relies on. A member that drains wants no queues, but still has handlers running. */
+  /** What its group may not unsubscribe from. A member that drains wants no queues, but still has handlers running. */
   readonly reliesOn: Member['subscriptions'];
   readonly joinedAtMs: number;
 }

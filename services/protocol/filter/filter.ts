@@ -94,6 +94,15 @@ export function describeFilter(filter: GivenFilter): string {
   return filter?.tags && filter.tags !== ALL_TAGS ? `tags ${quote(filter.tags)}` : 'all messages';
 }
 
+export const describeFilters = (filters: readonly GivenFilter[]): string => filters.map(describeFilter).join(' and ');
+
+/** Whether `wide` surely takes every message that `narrow` does. Two different SQL conditions are not compared. */
+export function coversFilter(wide: GivenFilter, narrow: GivenFilter): boolean {
+  const { matchesAll, tags } = compileFilter(wide);
+  if (matchesAll || sameFilter(wide, narrow)) return true;
+  return compileFilter(narrow).tags?.every((tag) => tags?.includes(tag)) ?? false;
+}
+
 /** Throws `INVALID_FILTER`. Compile once and keep the result. */
 export function compileFilter(filter: GivenFilter): CompiledFilter {
   const { tags: expression, sql } = normalizeFilter(filter);

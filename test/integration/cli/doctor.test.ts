@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { createServer, type AddressInfo } from 'node:net';
 import { DeadLetter, PushConsumer } from '../../../services';
 import { hang, startOperated, type Operated } from '../../support/admin/operator';
 import { testEnvironment } from '../../support/environment';
@@ -57,12 +59,31 @@ describe('in a group', () => {
     await healthy({ group });
   });
 
-  test('a filter conflict, with both filters', async () => {
+  test('two filters are no problem, until messages wait for one that has no members', async () => {
     const { topic, group } = await mq.topic();
     const old = await mq.consume(topic, { group, filter: 'paid' }, () => {});
-    await mq.consume(topic, { group, filter: 'refunded', instanceName: 'canary' }, () => {});
-    expect((await finding('filter-conflict', { group })).problem).toMatch(/"paid".*"canary".*"refunded"/);
+    await mq.consume(topic, { group, filter: 'refunded' }, () => {});
     await old.close();
+    await healthy({ group });
+    await mq.send(topic, 3, { tag: 'paid' });
+    expect((await finding('filter-without-members', { group })).problem).toMatch(/for tags "paid".* 3 messages/);
+    await mq.consume(topic, { group, filter: 'paid || new' }, () => {});
+    await healthy({ group });
+  });
+
+  test('a member that cannot reach a broker', async () => {
+    const { topic, group } = await mq.topic();
+    await mq.consume(topic, { group }, () => {});
+    const hangsUp = createServer((socket) => socket.destroy()).listen(0, mq.cluster.host);
+    await once(hangsUp, 'listening');
+    try {
+      const brokerAddresses = { 'broker-0': `${mq.cluster.host}:${(hangsUp.address() as AddressInfo).port}` };
+      const cutOff = await mq.consume(topic, { group, instanceName: 'cut-off', brokerAddresses }, () => {});
+      expect((await finding('member-without-session', { group })).problem).toMatch(/"broker-0".*"cut-off" of/);
+      await cutOff.close();
+    } finally {
+      hangsUp.close();
+    }
     await healthy({ group });
   });
 
@@ -97,11 +118,32 @@ describe('in a group', () => {
     expect(stuck.remedy).toContain(`${topic}/${broker}/${queueId}/${offset}`);
   });
 
-  test('back-pressure', async () => {
+  test('a hanging message is blamed on the member that has it, which need not own its queue', async () => {
+    const { topic, group } = await mq.topic({ queues: 1 });
+    await mq.send(topic, 2);
+    for (const instanceName of ['one', 'two']) await mq.consume(topic, { group, instanceName, concurrency: 1 }, hang);
+    // Each has one message, so one of the two is not with the owner when it is the oldest.
+    const blamed: string[] = [];
+    for (const offset of [0, 1]) {
+      const stuck = await finding('stuck-message', { group, stuckAfterMs: 0 });
+      const [, label] = new RegExp(`/0/${offset} .* member "(\\w+)"`).exec(stuck.problem)!;
+      expect(await mq.holdmq('group', 'progress', group)).toMatch(new RegExp(`s +${label} \\(\\S+\\) +(one|two) `));
+      blamed.push(label);
+      await follow(stuck, '--force');
+    }
+    expect(blamed.sort()).toEqual(['one', 'two']);
+  });
+
+  test('back-pressure, but not for busy handlers with a backlog that is small or young', async () => {
     const { topic, group } = await mq.topic();
-    await mq.send(topic, 200);
-    await mq.consume(topic, { group, concurrency: 1, pullThresholdForQueue: 4 }, hang);
-    expect((await finding('back-pressure', { group })).problem).toContain('The lag is 200');
+    const causes = async (options) => (await mq.admin.diagnose({ group, ...options })).map(({ cause }) => cause);
+    await mq.send(topic, 6);
+    await mq.consume(topic, { group, concurrency: 1 }, hang);
+    await eventually(async () => expect((await mq.admin.groups.members(group))[0].pausedQueues).toBeGreaterThan(0));
+    expect(await causes({ stuckAfterMs: 0 })).not.toContain('back-pressure');
+    await mq.send(topic, 194);
+    expect(await causes({ stuckAfterMs: 3_600_000 })).not.toContain('back-pressure');
+    expect((await finding('back-pressure', { group, stuckAfterMs: 0 })).problem).toContain('The lag is 200');
   });
 
   test('frequent rebalances', async () => {

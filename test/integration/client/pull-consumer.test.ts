@@ -162,6 +162,19 @@ test('it will not commit for a group that has another filter, or running members
   await expect(newConsumer().assign(topic, { group, filter: 'paid' })).rejects.toThrow('has running members');
 });
 
+test('for a group with several filters, it needs one that takes them all', async () => {
+  const group = `${topic}-filters`;
+  for (const filter of ['paid', 'refunded']) {
+    const member = new PushConsumer({ namesrv: cluster.namesrv, group, logger }).subscribe(topic, filter);
+    await member.start(() => {});
+    await member.close();
+  }
+  await expect(newConsumer().assign(topic, { group, filter: 'refunded' })).rejects.toThrow(
+    'reads tags "paid" and tags "refunded"',
+  );
+  await eventually(() => newConsumer().assign(topic, { group, filter: 'paid || refunded' }));
+});
+
 test('a deleted topic is reported, and one made again is read from its start', async () => {
   const consumer = newConsumer();
   await sendInOrder(numbers(3));

@@ -32,11 +32,9 @@ beforeAll(async () => {
   await publish({ body: Buffer.from('secret order') }, false);
   const { deliveries } = await ask('Receive', { interest: { group: 'billing', topic: 'orders' }, timeoutMs: 600_000 });
   await ask('EnsureSubscription', { group: 'billing-2', topic: 'orders' });
-  const { grants } = await ask('Consume', {
-    acquires: [{ requestId: 1, group: 'billing-2', topic: 'orders', memberId: 'm' }],
-  });
+  const { cursors } = await ask('GetCursors', { group: 'billing-2', topic: 'orders' });
   stolen = {
-    ...grants[0],
+    cursorToken: cursors[0].token,
     receiptHandle: deliveries[0].receiptHandle,
     scheduled: (await publish({ deliverAtMs: Date.now() + 3_600_000 }, false)).results[0].handle,
     prepared: (await publish({}, true)).results[0].handle,
@@ -118,24 +116,30 @@ test("every RPC refuses a user another's topic and group, and the listings leave
   }
 });
 
-test("another's lease and cursor tokens are of no use on a stream", async () => {
-  const consume = METHODS.find(({ name }) => name === 'Consume');
-  const { leaseToken, cursorToken } = stolen;
-  const acquire = { requestId: 1, group: 'billing-2', topic: 'orders', memberId: 'm' };
+test("another's group and cursor token are of no use on a stream, or in Settle", async () => {
+  const ask = (method, request) =>
+    firstAnswer(
+      METHODS.find(({ name }) => name === method),
+      cluster.as('neighbour'),
+      request,
+    );
+  const { cursorToken } = stolen;
+  const offsets = { cursorToken, ranges: [0, 1] };
+  const settlement = { requestId: 1, cursorToken, kind: 'SETTLEMENT_KIND_HANDLED', offsets: [0], attempts: [1] };
   for (const request of [
-    { acks: [{ requestId: 1, cursorToken, ranges: [0, 1] }] },
-    { acquires: [acquire] },
-    { acquires: [{ ...acquire, leaseToken }] },
-    { nacks: [{ requestId: 1, leaseToken, attempt: 1, deadLetter: true }] },
-    { pulls: [{ requestId: 1, topic: 'other-topic', leaseToken }] },
-    { pulls: [{ requestId: 1, topic: '%DLQ%billing' }] },
+    { join: { group: 'billing-2', topic: 'orders', memberId: 'm', sequence: 1 } },
+    { acks: [{ requestId: 1, held: [offsets] }] },
+    { acks: [{ requestId: 1, lost: [offsets] }] },
   ]) {
-    expect(codeOf(await firstAnswer(consume, cluster.as('neighbour'), request))).toMatch(/DENIED|LEASE_LOST|NOT_FOUND/);
+    const { events } = await ask('Consume', { sessions: [{ sessionId: 1, ...request }] });
+    expect((events[0].ended ?? events[0].outcome.error).code).toBe('PERMISSION_DENIED');
   }
+  expect(codeOf(await ask('Consume', { pulls: [{ requestId: 1, topic: '%DLQ%billing' }] }))).toBe('PERMISSION_DENIED');
+  expect(codeOf(await ask('Settle', { settlement }))).toBe('PERMISSION_DENIED');
 });
 
 test('a consumer cannot administer its topic or group', async () => {
-  const changes = /^(Create|Update|Delete|Reset|SetBroker|Register|Accept|DeadLetter|ResolveDead)/;
+  const changes = /^(Create|Update|Delete|Reset|SetBroker|RecordLast|Register|Accept|DeadLetter|ResolveDead)/;
   for (const rpc of METHODS.filter(({ name }) => changes.test(name))) {
     const code = codeOf(await firstAnswer(rpc, cluster.as('billing'), requestFor(rpc.name)));
     expect([rpc.name, code]).toEqual([rpc.name, 'PERMISSION_DENIED']);

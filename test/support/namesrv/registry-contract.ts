@@ -329,16 +329,15 @@ export function describeRegistryContract(makeRegistry: RegistryFactory) {
       });
     });
 
-    test('let a new filter take over only once the last member with the old one has left', async () => {
+    test('change the filter of record only once no member asks for it', async () => {
       const { one, two } = await startPair({ tags: 'x' });
       const old = one.join('billing', 'old', wanting(' x '));
       await old.sees('old');
       const next = two.join('billing', 'next', wanting('y'));
       await next.sees('next', 'old');
-      old.heartbeat({ member: { id: 'old', subscriptions: [] } });
       await bench.pass(1000);
       expect(next.last).toMatchObject(withFilter('x'));
-      old.leave();
+      old.heartbeat({ member: { id: 'old', subscriptions: [] } });
       await next.hears(withFilter('y'));
     });
   });

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
-import { reviseGroup, reviseTopic } from '../../../services/namesrv/state/versions';
-import { mergeGroup, mergeTopic } from '../../../services/protocol/spec-merge';
+import { reviseBroker, reviseGroup, reviseTopic } from '../../../services/namesrv/state/versions';
+import { mergeBroker, mergeGroup, mergeTopic } from '../../../services/protocol/spec-merge';
 import { groupTombstone, topicTombstone } from '../../../services/protocol/tombstones';
 import { groupSpec, subscription, topicSpec } from '../../support/store/contents';
 
@@ -63,6 +63,17 @@ test.each([
     }),
     { seed: 11, numRuns: 1000 },
   );
+});
+
+test("a broker's last epoch never falls, whichever copy was changed later", () => {
+  const fields = { name: 'old', version: 1, storeId: 's', reason: '', settingVersions: {} };
+  const broker = mergeBroker(undefined, { ...fields, state: 'BROKER_STATE_SEALED' });
+  const higher = reviseBroker(broker, { ...broker, lastEpoch: 9 }, START_MS);
+  const later = [{ lastEpoch: 4 }, { state: 'BROKER_STATE_ACTIVE' as const }];
+  for (const other of later.map((change) => reviseBroker(broker, { ...broker, ...change }, START_MS + 1000))) {
+    expect(mergeBroker(higher, other)).toMatchObject({ lastEpoch: 9, state: other.state });
+    expect(mergeBroker(other, higher)).toEqual(mergeBroker(higher, other));
+  }
 });
 
 test('a tombstone outlasts a later change that knew nothing of it', () => {

@@ -32,7 +32,7 @@ const memberColumns = (members: MemberInfo[]): Column<MemberInfo>[] => [
     kind: 'amount',
     cell: (own) => `${number(own.bufferedMessages)} (${formatSize(own.bufferedBytes)})`,
   },
-  { title: 'Full queues', kind: 'amount', cell: ({ pausedQueues }) => pausedQueues },
+  { title: 'Busy', cell: ({ pausedQueues }) => (pausedQueues > 0 ? 'yes' : 'no') },
   { title: 'Rebalances in 5 min', kind: 'amount', cell: ({ recentRebalances }) => recentRebalances },
 ];
 
@@ -45,6 +45,7 @@ const queueColumns = (members: MemberInfo[]): Column<QueueProgress>[] => [
   { title: 'Lag', kind: 'amount', cell: lagText },
   { title: 'In flight', kind: 'amount', cell: ({ inFlight }) => number(inFlight) },
   { title: 'Oldest', kind: 'amount', cell: ({ oldestAgeMs }) => age(oldestAgeMs) },
+  { title: 'Oldest is with', cell: ({ oldestHolder: id }) => (id ? <MemberName id={id} members={members} /> : '–') },
 ];
 
 function GroupDetails({ live, progress }: { readonly live: Live; readonly progress: GroupProgress }): VNode {
@@ -90,12 +91,13 @@ function GroupPage({ live, name }: { readonly live: Live; readonly name: string 
   const pause = useAction((paused: boolean) => call('pause', { group: name, paused }));
   const [resetting, setResetting] = useState(false);
   if (!data) return <Failure error={error} />;
-  const { group, members } = data;
+  const { group, members, filters } = data;
+  const inForce = filters.flatMap(({ topic, inForce }) => inForce.map((filter) => ({ topic, filter })));
   const note = (
     <>
       <GroupState paused={group.paused} members={data.membersUnknown ? null : members.length} /> ·{' '}
-      {group.broadcast ? 'broadcasts' : 'reads'} {reading(group.subscriptions)}, with up to{' '}
-      {count(group.maxAttempts, 'attempt')}
+      {group.broadcast ? 'broadcasts' : 'reads'} {reading(inForce.length > 0 ? inForce : group.subscriptions)}, with up
+      to {count(group.maxAttempts, 'attempt')}
     </>
   );
   const actions = (

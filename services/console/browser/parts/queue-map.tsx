@@ -25,7 +25,7 @@ function Tile({ queue, members }: { readonly queue: QueueProgress; readonly memb
     <li
       class={index >= 0 ? 'owned' : undefined}
       style={index >= 0 ? { '--member': colourAt(index) } : {}}
-      title={`Queue ${queue.queueId}, with ${members[index]?.label ?? 'nobody'}`}
+      title={`Queue ${queue.queueId}, owned by ${members[index]?.label ?? 'nobody'}`}
     >
       <span>{queue.queueId}</span>
       <strong>{lagText(queue)}</strong>

@@ -1,5 +1,6 @@
 import { AdminLink } from '../../../../services/client/admin/admin-link';
 import { diagnose } from '../../../../services/client/admin/doctor';
+import { mergeFilterChanges } from '../../../../services/client/admin/group-filters';
 import { HoldMQError } from '../../../../services/protocol/errors';
 import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../../../services/protocol/services';
 import { testEnvironment } from '../../../support/environment';
@@ -8,7 +9,7 @@ import { groupSpec, subscription, topicSpec } from '../../../support/store/conte
 const groups = ['billing', 'mailer', 'audit'].map((name) => groupSpec(name, [subscription('orders')]));
 
 /** A cluster whose one broker describes itself at once, but is too busy to give the progress of some groups. */
-function linkWithSlowGroups(slow: string[]) {
+function linkWithSlowGroups(slow: string[], queues: object[] = []) {
   const brokers = [{ name: 'broker-0', address: 'a:1', state: 'BROKER_STATE_ACTIVE', up: true, writable: true }];
   const askNamesrv = async (method, { group }) =>
     method === NAMESRV_SERVICE.DescribeCluster
@@ -19,7 +20,7 @@ function linkWithSlowGroups(slow: string[]) {
       return { topics: [], problems: [], diskFreeBytes: 9, diskTotalBytes: 10, logBytes: 1 };
     }
     if (slow.includes(group)) throw new HoldMQError('TIMEOUT', 'No answer.', '');
-    return { queues: [], deadLetters: 0 };
+    return { queues, deadLetters: 0, filterChanges: [], sessions: [] };
   };
   const cluster = {
     environment: testEnvironment(),
@@ -34,4 +35,25 @@ test('look-ups that time out are a finding, one for each broker', async () => {
   expect(await diagnose(linkWithSlowGroups(['billing', 'audit']), {})).toMatchObject([
     { cause: 'not-checked', problem: expect.stringMatching(/^2 groups could not be checked on broker "broker-0"/) },
   ]);
+});
+
+test.each(['ack-gaps', 'failed-messages', 'waiting-keys'])('queues at the limit %s are one finding', async (limit) => {
+  const figures = { lag: 0, inFlight: 0, oldestStoredAtMs: 0, stuck: [], consumerOffset: 17, instance: '' };
+  const queues = ['', limit, limit].map((limit, queueId) => ({ topic: 'orders', queueId, limit, ...figures }));
+  const findings = await diagnose(linkWithSlowGroups([], queues), { group: 'billing' });
+  expect(findings.filter(({ cause }) => cause === 'queue-limit')).toMatchObject([
+    {
+      problem: expect.stringMatching(new RegExp(`^Queue 1 of "orders".*${limit}.* 1 more queue.$`)),
+      remedy: expect.stringContaining('holdmq dlq add billing orders/broker-0/1/17'),
+    },
+  ]);
+});
+
+test('a filter is in force from the first broker that takes it to the last that drops it', () => {
+  const at = (atMs: number, ...tags: string[]) => ({ atMs, filters: tags.map((tag) => ({ tags: tag, sql: '' })) });
+  const merged = mergeFilterChanges([
+    [at(1, 'a'), at(12, 'a', 'b'), at(20, 'b')],
+    [at(2, 'a'), at(10, 'a', 'b'), at(25, 'b')],
+  ]);
+  expect(merged).toEqual([at(1, 'a'), at(10, 'a', 'b'), at(25, 'b')]);
 });

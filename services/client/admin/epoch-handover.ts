@@ -1,0 +1,27 @@
+import { BROKER_ADMIN_SERVICE, NAMESRV_SERVICE } from '../../protocol/services';
+import { isAwaited, requireAll, type AdminLink } from './admin-link';
+
+/**
+ * Writes a retiring broker's epoch in its spec, from which every other broker learns to go on above it. An epoch that is
+ * unknown is left to namesrv's clock. Returns what the spec then says, which never falls.
+ */
+export async function recordLastEpoch(link: AdminLink, broker: string, epoch: number | undefined): Promise<number> {
+  return (await link.namesrv(NAMESRV_SERVICE.RecordLastEpoch, { broker, epoch })).lastEpoch;
+}
+
+/**
+ * The running brokers that could be given order keys, and whose epoch is not yet above this one. A broker that is down,
+ * sealed or retired raises its epoch when it comes back into use.
+ */
+export async function brokersNotAbove(link: AdminLink, epoch: number): Promise<string[]> {
+  const catalogue = await link.catalogue();
+  const brokers = catalogue.brokers.filter(
+    (route) => route.state !== 'BROKER_STATE_SEALED' && (route.up || isAwaited(catalogue, route)),
+  );
+  const described = await link.askBrokers((broker) => link.broker(broker, BROKER_ADMIN_SERVICE.DescribeBroker, {}), {
+    ...catalogue,
+    brokers,
+  });
+  requireAll(described, 'The retiring broker stays sealed: retire it again when all that are up answer.');
+  return described.answers.filter(({ answer }) => answer.epoch <= epoch).map(({ broker }) => broker);
+}
