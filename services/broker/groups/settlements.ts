@@ -105,7 +105,12 @@ export class Settlements {
     if (member && !(member.declared && member.listener)) {
       throw new HoldMQError('UNAVAILABLE', "The message's holder is not connected.", 'Try again.');
     }
-    const held = attempts.filter(({ offset }) => member && queue.leases.at(offset)?.holder === member);
+    // A late word on an attempt that has failed must not stop the next, which the same member may be running.
+    const isCurrent = ({ offset, attempt }: Attempt): boolean =>
+      attempt > (queue.cursor.failures.get(offset)?.attempts ?? 0);
+    const held = attempts.filter(
+      (each) => member && queue.leases.at(each.offset)?.holder === member && isCurrent(each),
+    );
     this.#refuseLost(queue, attempts, offsetsOf(held), verdict);
     if (!member) return;
     if (verdict.kind === 'failed') {

@@ -1,4 +1,5 @@
 // Compares what was confirmed to producers with what the handlers of one group saw.
+import { UNUSED_FILTER_MS } from '../../../services/broker/groups/filter-set';
 import type { Event, Sent, Started } from './history';
 
 /** A fault can have effects for this long after it has healed: the time that silence takes to be noticed, and more. */
@@ -84,14 +85,14 @@ const byStart = (a: Run, b: Run) => a.startIndex - b.startIndex;
 /** What the operator and the faults did to the group, and so what it is owed. */
 class Circumstances {
   readonly resets: { index: number; atMs: number; to: string; succeeded: boolean }[] = [];
-  readonly #filters: { index: number; tags: readonly string[] }[] = [];
+  readonly #filters: { index: number; atMs: number; tags: readonly string[] }[] = [];
   readonly #harshFaults = new Map<string, { fromMs: number; toMs: number }>();
 
   constructor(events: readonly Event[]) {
     for (const [index, event] of events.entries()) {
       if (event.type === 'resetting') this.resets.push({ index, atMs: event.atMs, to: event.to, succeeded: false });
       if (event.type === 'reset') this.resets.at(-1)!.succeeded = true;
-      if (event.type === 'filter') this.#filters.push({ index, tags: event.tags });
+      if (event.type === 'filter') this.#filters.push({ index, atMs: event.atMs, tags: event.tags });
       if (event.type === 'fault' && event.harsh)
         this.#harshFaults.set(event.fault, { fromMs: event.atMs, toMs: Infinity });
       if (event.type === 'healed' && this.#harshFaults.has(event.fault)) {
@@ -106,6 +107,11 @@ class Circumstances {
     const excluding = this.#filters.slice(Math.max(0, inForce)).find(({ tags }) => !tags.includes(tag!));
     const skipping = this.resets.find(({ index, to }) => to === 'latest' && index > sentIndex);
     return Math.min(excluding?.index ?? Infinity, skipping?.index ?? Infinity);
+  }
+
+  /** A retry that no filter of the group wants any more goes to any member, rather than being lost. */
+  isRetryOfDroppedFilter({ queue, atMs }: Run) {
+    return queue.endsWith('/-1') && atMs >= (this.#filters.at(-1)?.atMs ?? Infinity) + UNUSED_FILTER_MS;
   }
 
   wasHarsh(fromMs: number, toMs: number) {
@@ -234,7 +240,9 @@ export function checkHistory(events: readonly Event[]) {
       lost: owed.filter((message) => successes(message).length === 0),
       notReplayed: owed.filter((message) => successes(message).at(-1)?.startIndex < replay),
       neverSent: runs.filter(({ id }) => !byId.has(id)),
-      filteredOut: runs.filter(({ id, filter }) => filter && !filter.includes(byId.get(id)?.tag)),
+      filteredOut: runs
+        .filter(({ id, filter }) => filter && !filter.includes(byId.get(id)?.tag))
+        .filter((run) => !circumstances.isRetryOfDroppedFilter(run)),
       deadWithoutFailing: messages.filter(
         ({ fate, runs }) => fate && runs.every(({ outcome, signal }) => outcome === 'handled' && !signal),
       ),
