@@ -58,6 +58,14 @@ groups:
           summary: 'Group {{ $labels.group }} has a message of {{ $labels.topic }} that has waited {{ $value | humanizeDuration }}.'
           runbook: docs/operations.md#a-backlog
 
+      - alert: HoldMQQueueAtLimit
+        expr: sum by (namespace, group, topic) (holdmq_broker_queues_at_limit) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: '{{ $value }} queues of {{ $labels.topic }} give group {{ $labels.group }} no new messages, because too many earlier ones are unfinished.'
+          runbook: docs/operations.md#a-queue-at-a-limit
+
       - alert: HoldMQGroupHasNoMembers
         expr: sum by (namespace, group) (holdmq_broker_lag) > 0 and max by (namespace, group) (holdmq_namesrv_group_members) == 0
         for: 15m
@@ -103,5 +111,5 @@ groups:
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: 'Members of group {{ $labels.group }} keep losing queues without a hand-over, which repeats messages.'
+          summary: 'Members of group {{ $labels.group }} keep losing their sessions with brokers, which repeats messages.'
           runbook: docs/operations.md#duplicates

@@ -12,7 +12,7 @@ import type { Caller } from '../../runtime/security/caller';
 import type { BrokerContext } from '../broker-context';
 import type { BrokerParts } from '../broker-parts';
 import { findMessages } from './find-messages';
-import { filterChangesOf, progressOf, sessionsOf } from './progress';
+import { filterChangesOf, progressOf, sessionsOf, tagsOf } from './progress';
 
 const MAX_LISTED_TRANSACTIONS = 1000;
 
@@ -141,13 +141,14 @@ function overdueTransactions({ store, clock }: BrokerContext): Map<string, Overd
 
 async function previewReset(request: PreviewResetRequest, context: BrokerContext): Promise<PreviewResetResponseInput> {
   const { catalog, filters, store } = context;
-  const { group, topic, subscription } = await catalog.patiently(() => {
+  const { group, topic } = await catalog.patiently(() => {
     catalog.group(request.group, request.minVersion);
     return catalog.subscribed(request.group, request.topic);
   });
-  const { tags, matchesAll } = filters.compile(subscription.filter);
+  const inForce = store.groups.filtersOf({ groupId: group.id, topicId: topic.id }).map((each) => filters.compile(each));
+  const tags = tagsOf(inForce);
   // An SQL filter can be tried only on the messages themselves, which are not read here.
-  const isSql = !matchesAll && !tags;
+  const isSql = !tags && !inForce.some(({ matchesAll }) => matchesAll);
   const { cursors, skippedRetries } = await store.groups.previewReset(group.id, topic.id, { ...request, tags });
   const queues = cursors.map(({ cursor, fromOffset, toOffset, replayed, skipped }) => ({
     queueId: cursor.queueId,

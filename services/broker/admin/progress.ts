@@ -39,7 +39,7 @@ export const sessionsOf = ({ id: groupId, subscriptions }: GroupSpec, store: Sto
   }));
 
 /** The tags of which a message must have one to match any of the filters. Undefined if the index cannot tell. */
-const tagsOf = (filters: readonly CompiledFilter[]): string[] | undefined =>
+export const tagsOf = (filters: readonly CompiledFilter[]): string[] | undefined =>
   filters.every(({ tags }) => tags) ? filters.flatMap(({ tags }) => tags!) : undefined;
 
 async function progressOn(

@@ -39,12 +39,13 @@ describe('a group whose filter changes', () => {
     );
   });
 
-  test('consume --group takes no filter that would lose the messages of another', async () => {
+  test('a reset counts by both filters, and consume --group takes none that would lose messages', async () => {
     const { topic, group } = await mq.topic();
     for (const filter of ['paid', 'refunded']) await mq.consume(topic, { group, filter }, () => {});
     await mq.closeConsumers();
     await progressIs(group, { members: [] });
     for (const tag of ['paid', 'new', 'refunded']) await mq.send(topic, 1, { tag, body: tag, orderKey: 'k' });
+    expect(await mq.admin.groups.planReset(group, 'latest')).toMatchObject({ skipped: 2 });
     const consume = (...flags) => mq.cluster.run(['consume', topic, '--group', group, '--idle-exit', '1ms', ...flags]);
     const refused = { code: 1, stderr: expect.stringContaining('reads tags "paid" and tags "refunded"') };
     expect(await consume()).toMatchObject(refused);
