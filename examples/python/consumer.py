@@ -23,12 +23,15 @@ def handle(message):
 def consume():
     requests = queue.SimpleQueue()
     requests.put(SubscribeRequest(interest=Interest(topic=topic, group=group)))
+    call = sidecar.Subscribe(iter(requests.get, None), wait_for_ready=True)
     try:
-        for reply in sidecar.Subscribe(iter(requests.get, None), wait_for_ready=True):
+        for reply in call:
             for delivery in reply.deliveries:
                 handle(delivery.message)
                 requests.put(SubscribeRequest(acks=[delivery.receipt_handle]))
     finally:
+        # Cancelling counts as a crash, so a message on which `handle` always raises becomes a dead letter.
+        call.cancel()
         requests.put(None)
 
 

@@ -7,8 +7,8 @@ import type { Timer } from '../runtime/clock';
 const ATTEMPT_TIMEOUT_MS = 5000;
 
 /**
- * A sidecar is ready once namesrv has accepted its credentials and named a live broker, and then stays so. Messages
- * flow without namesrv; and a pod that went unready while it waited for a new filter would stall its own rollout.
+ * A sidecar is ready once namesrv has accepted its credentials and named a live broker. It then stays so, because
+ * messages flow without namesrv.
  */
 export class Readiness {
   whyNot: string | undefined = 'It has not reached namesrv yet.';

@@ -98,4 +98,4 @@ export class ReceiptIssuer {
 
 /** The member lost the message before its receipt was made. That is no failure of the call, which waits for others. */
 const wasTakenBack = ({ code }: HoldMQError): boolean =>
-  code === 'LEASE_LOST' || code === 'CURSOR_RESET' || code === 'STOPPING';
+  code === 'LEASE_LOST' || code === 'CURSOR_RESET' || code === 'STOPPING' || code === 'CLOSED';

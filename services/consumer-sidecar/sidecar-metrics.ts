@@ -8,7 +8,7 @@ export function observeSidecar({ attachments, feeds }: AttachmentHost): () => vo
     description: 'Subscribe streams, and subscriptions that are being polled',
   });
   const waiting = meter.createObservableGauge('holdmq.sidecar.waiting_subscriptions', {
-    description: 'Subscriptions that deliver nothing for now, because of a pause, another filter or a missing topic',
+    description: 'Subscriptions that deliver nothing for now, because of a pause, a refusal or a missing topic',
   });
   const observe = (result: BatchObservableResult): void => {
     result.observe(attached, attachments.size);
