@@ -6,6 +6,7 @@ import type { ServerStream, StreamListener } from '../runtime/rpc/handlers';
 import type { Caller } from '../runtime/security/caller';
 import type { BrokerContext } from './broker-context';
 import type { GroupCalls } from './group-calls';
+import { DELIVERY_LIMITS } from './groups/delivery-limits';
 import type { GroupService } from './groups/group-service';
 import { sessionExpired } from './groups/sessions';
 import { MemberStream, type SessionTransport } from './member-stream';
@@ -17,7 +18,6 @@ import { busy, refusalBytes, refusalFor, requestIdInUse } from './refusals';
 
 /** Acks and settlements that wait for the disk. */
 const MAX_UNSYNCED_REQUESTS = 100_000;
-const MAX_SESSIONS_PER_STREAM = 10_000;
 /** A broker that was itself frozen must read what has arrived before it judges a peer silent. */
 const LAST_WORD_MS = 250;
 /** A stream that closes after this much silence has timed out, so its member may only be busy. */
@@ -79,7 +79,7 @@ export class ConsumeSession implements StreamListener<wire.ConsumeRequest>, Pull
     for (const pull of pulls) this.#pull(pull);
     if (ping !== 0) this.#outbox.frameFor(OUTCOME_BYTES).pong = ping;
     for (const requestId of cancelledPulls) this.#cancel(requestId);
-    for (const request of sessions) this.#streamFor(request).onRequest(request);
+    for (const request of sessions) this.#onSessionRequest(request);
     if (!this.#silence && this.#members.size > 0) this.#watchSilence(TIMING.silenceMs);
   }
 
@@ -146,19 +146,27 @@ export class ConsumeSession implements StreamListener<wire.ConsumeRequest>, Pull
     this.#endIfDone();
   }
 
-  /** A request for a session that is not there gets one of its own, which takes acks and refuses settlements. */
-  #streamFor({ sessionId, join }: wire.SessionRequest): MemberStream {
+  #onSessionRequest(request: wire.SessionRequest): void {
+    const { sessionId, join } = request;
     const known = this.#members.get(sessionId);
-    if (known && !join) return known;
-    if (known) throw new HoldMQError('INVALID_ARGUMENT', `Session ${sessionId} has joined already.`, 'Join once.');
-    if (join && this.#members.size >= MAX_SESSIONS_PER_STREAM)
-      throw busy(`The stream has ${MAX_SESSIONS_PER_STREAM} sessions.`);
+    // A request for a session that is not there gets one of its own, which takes acks and refuses settlements.
+    const member = known ?? this.#newMember(sessionId);
+    const { sessionsPerStream } = DELIVERY_LIMITS;
+    if (join && known) {
+      member.refuseJoin(new HoldMQError('INVALID_ARGUMENT', `Session ${sessionId} has joined already.`, 'Join once.'));
+    } else if (join && this.#members.size >= sessionsPerStream) {
+      member.refuseJoin(busy(`The stream has its limit of ${sessionsPerStream} sessions.`));
+    } else {
+      if (join) this.#members.set(sessionId, member);
+      member.onRequest(request);
+    }
+  }
+
+  #newMember(sessionId: number): MemberStream {
     const { groups, groupCalls } = this.services;
     const { catalog, store, logger } = this.context;
     const onOver = (): void => void this.#members.delete(sessionId);
-    const member = new MemberStream(sessionId, this, groups, groupCalls, catalog, store, logger, onOver);
-    if (join) this.#members.set(sessionId, member);
-    return member;
+    return new MemberStream(sessionId, this, groups, groupCalls, catalog, store, logger, onOver);
   }
 
   #pull(request: wire.PullRequest): void {

@@ -63,7 +63,7 @@ export class MemberStream implements MemberListener {
   onRequest(request: wire.SessionRequest): void {
     for (const acks of request.acks) this.#answer(acks.requestId, () => this.#ack(acks));
     if (request.join) {
-      this.#join(request.join, request.settlements).catch((thrown: unknown) => this.#refuseJoin(thrown));
+      this.#join(request.join, request.settlements).catch((thrown: unknown) => this.refuseJoin(thrown));
       return;
     }
     for (const settlement of request.settlements) void this.#settle(settlement);
@@ -87,6 +87,13 @@ export class MemberStream implements MemberListener {
     const { dispatcher, member } = this.#joined;
     this.logger.warn({ ...dispatcher.names, member: member.id }, 'A silent member has lost its messages');
     dispatcher.sessions.end(member, reason, 'crashed');
+  }
+
+  /** Ends the session, if it had begun, and tells the member why. */
+  refuseJoin(thrown: unknown): void {
+    const joined = this.#joined;
+    this.onEnded(thrown);
+    joined?.dispatcher.sessions.end(joined.member, leaseLost(), 'left');
   }
 
   onLeased({ cursor, epoch, entries, histories, missed }: LeasedBatch): void {
@@ -178,12 +185,6 @@ export class MemberStream implements MemberListener {
     if (this.#isOver) return;
     this.#emit({ joined: true });
     this.#tellPosition();
-  }
-
-  #refuseJoin(thrown: unknown): void {
-    const joined = this.#joined;
-    this.onEnded(thrown);
-    joined?.dispatcher.sessions.end(joined.member, leaseLost(), 'left');
   }
 
   /** Leaves out the queues that have been reset, or restored from before these messages. */

@@ -17,7 +17,7 @@ export interface Target {
 const BODY = Buffer.alloc(KIB, 'x');
 const BATCH_MESSAGES = 256;
 const BATCHES_IN_FLIGHT = 4;
-const PULLS_IN_FLIGHT = 32;
+const QUEUES_PER_PULL = 32;
 const HEAD_PERIOD_MS = 2;
 
 async function connected<T>({ address }: Target, work: (client: WireClient) => Promise<T>) {
@@ -62,29 +62,25 @@ export const fill = (target: Target, messages: number) =>
     return (messages / (performance.now() - startedAtMs)) * 1000;
   });
 
-/** Pulls and acknowledges everything, under leases, going round the queues. Resolves with messages a second. */
+/** Pulls and acknowledges everything, as one member of the group. Resolves with messages a second. */
 export const drain = (target: Target, messages: number, onBegun = () => {}) =>
   connected(target, async (client) => {
     const { group, topic } = target;
-    const member = client.consume();
-    const acquires = Array.from({ length: target.queues }, (_, queueId) => ({ group, topic, queueId }));
-    const turns = (await Promise.all(member.frame({ acquires }))).map((grant) => ({ grant, offset: 0 }));
+    const member = await client.join({ group, topic });
     onBegun();
     const startedAtMs = performance.now();
-    let [received, next] = [0, 0];
-    const puller = async () => {
-      while (next < turns.length) {
-        const { grant, offset } = turns[next++];
-        const { runs, nextOffset, maxOffset } = await member.pull(grant, { offset, maxMessages: BATCH_MESSAGES });
-        for (const run of runs) received += run.messages.length;
-        const acknowledged = member.ack(grant, offset, nextOffset);
-        if (nextOffset < maxOffset) turns.push({ grant, offset: nextOffset });
-        else await acknowledged;
-      }
+    const limits = {
+      maxMessages: QUEUES_PER_PULL * BATCH_MESSAGES,
+      maxQueueMessages: BATCH_MESSAGES,
+      maxBytes: 16 * KIB * KIB,
     };
-    await Promise.all(Array.from({ length: PULLS_IN_FLIGHT }, puller));
+    let received = 0;
+    let acknowledged;
+    for (let given; (given = await member.pull(limits)).length > 0; received += given.length)
+      acknowledged = member.ack(...given);
+    await acknowledged;
     const tookMs = performance.now() - startedAtMs;
-    member.stream.cancel();
+    await member.leave();
     if (received !== messages) throw new Error(`${received} of ${messages} messages arrived.`);
     return (messages / tookMs) * 1000;
   });
@@ -98,7 +94,7 @@ export const timeAtHead = (target: Target, until: Promise<unknown>) =>
     let running = true;
     void until.then(() => (running = false));
     for (let offset = (await client.call('GetOffsets', { topic })).queues[0].maxOffset; running; offset++) {
-      const answer = member.pull({}, { topic, offset, holdMs: 60_000 });
+      const answer = member.pull({ topic, offset, holdMs: 60_000 });
       await setTimeout(HEAD_PERIOD_MS);
       const sentAtMs = performance.now();
       producer.send({ batches: [batchOf(topic, [message(BODY)])] });

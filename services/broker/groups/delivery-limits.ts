@@ -6,6 +6,8 @@ export const DELIVERY_LIMITS = {
   sessions: 200_000,
   messagesOut: 2_000_000,
   receipts: 200_000,
+  /** On one `Consume` stream. */
+  sessionsPerStream: 10_000,
   /** In one group's queue. At these it hands out only what brings it back under them. */
   ackBytes: 4 * MIB,
   failedInPlace: 5000,

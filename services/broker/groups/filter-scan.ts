@@ -10,6 +10,8 @@ export interface Line {
 
 /** So that a step costs the same however many lines are ready. */
 const LINES_PER_STEP = 256;
+/** Returns add lines to every filter's scan, also to one that nobody is pulling from. Beyond this they become one. */
+const MAX_UNKEYED_LINES = 4096;
 
 /**
  * How far the members with one filter have looked through one queue. Below the frontier, every message that they could
@@ -19,6 +21,8 @@ export class FilterScan {
   /** The lines that nothing is known to block. */
   readonly #ready = new Set<Line>();
   readonly #byKey = new Map<number, Line>();
+  /** These are always ready. */
+  readonly #unkeyed = new Set<Line>();
   #step = 0;
   #stepFrom = 0;
 
@@ -34,13 +38,14 @@ export class FilterScan {
 
   /**
    * Some of the lines that can be served, each moved up to its first message that is neither acknowledged nor out.
-   * The lines whose key is in use go back to waiting.
+   * The lines whose key is in use go back to waiting. Those that begin at or above `end` are left out.
    */
-  readyLines(nextAvailable: (offset: number) => number, isInUse: (key: number) => boolean): Line[] {
+  readyLines(end: number, nextAvailable: (offset: number) => number, isInUse: (key: number) => boolean): Line[] {
     const lines: Line[] = [];
     for (const line of this.#ready) {
       if (line.key !== 0 && isInUse(line.key)) this.#ready.delete(line);
-      else if (this.#advance(line, nextAvailable(line.from)) && lines.push(line) === LINES_PER_STEP) break;
+      else if (this.#advance(line, nextAvailable(line.from)) && line.from < end) lines.push(line);
+      if (lines.length === LINES_PER_STEP) break;
     }
     return lines;
   }
@@ -83,7 +88,7 @@ export class FilterScan {
   putBack(key: number, from: number, to: number): void {
     const last = Math.min(to, this.frontier) - 1;
     if (from > last) return;
-    if (key === 0) this.#ready.add({ key, from, last, passedInStep: 0 });
+    if (key === 0) this.#addUnkeyed({ key, from, last, passedInStep: 0 });
     else this.#include(key, from, last);
   }
 
@@ -95,6 +100,19 @@ export class FilterScan {
 
   wakeAll(): void {
     for (const line of this.#byKey.values()) this.#ready.add(line);
+  }
+
+  #addUnkeyed(line: Line): void {
+    if (this.#unkeyed.size === MAX_UNKEYED_LINES) {
+      for (const other of this.#unkeyed) {
+        line.from = Math.min(line.from, other.from);
+        line.last = Math.max(line.last, other.last);
+        this.#ready.delete(other);
+      }
+      this.#unkeyed.clear();
+    }
+    this.#unkeyed.add(line);
+    this.#ready.add(line);
   }
 
   #include(key: number, from: number, last: number): Line {
@@ -111,6 +129,7 @@ export class FilterScan {
     if (line.from <= line.last) return true;
     this.#ready.delete(line);
     this.#byKey.delete(line.key);
+    this.#unkeyed.delete(line);
     return false;
   }
 }

@@ -163,6 +163,15 @@ export class GroupQueue {
     return toRanges(own.concat(this.offsetsOf(member, [own[0]!, last + 1]).filter(follows)));
   }
 
+  /** Whether the member has an earlier message that this one must wait for. */
+  isFollower(member: GroupMember, offset: number): boolean {
+    if (member.terms?.orderly) return this.offsetsOf(member, [0, offset]).length > 0;
+    const keyOf = (at: number): number => keyAt(this.leases.at(at)!, at);
+    const key = keyOf(offset);
+    if (key === 0 || this.locks.get(key)!.count === 1) return false;
+    return this.offsetsOf(member, [0, offset]).some((earlier) => keyOf(earlier) === key);
+  }
+
   onKeyFree(key: number): void {
     for (const scan of this.#scans.values()) scan.wake(key);
     this.onWork(this);

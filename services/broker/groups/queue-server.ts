@@ -105,13 +105,15 @@ export class QueueServer {
       // If the store refuses this, the scan stays where it was and meets these messages again.
       this.store.groups.ack([{ cursor: queue.cursor, ranges: selection.discarded }], { deferSync: true });
       scan.endStep(selection.upTo, lines);
+      // Another filter's line may be waiting for a message that turns out to be gone.
+      if (missed > 0) queue.onAckedUnseen();
       return selection.earlyEnd;
     });
   }
 }
 
 function lineStep(queue: GroupQueue, scan: FilterScan): Step | undefined {
-  const lines = scan.readyLines(queue.nextAvailable, (key) => queue.locks.contend(key, queue) !== undefined);
+  const lines = scan.readyLines(queue.end, queue.nextAvailable, (key) => queue.locks.contend(key, queue) !== undefined);
   const from = Math.min(...lines.map((line) => line.from));
   const end = Math.min(queue.end, Math.max(...lines.map((line) => line.last + 1)));
   return from < end ? { from, end, lines } : undefined;

@@ -8,7 +8,7 @@ import type { Epochs } from './epochs';
 import type { Attempt, FailureReport, Failures } from './failures';
 import type { GroupQueue } from './group-queue';
 import { keyAt } from './lease-table';
-import type { GroupMember } from './member';
+import type { GroupMember, Holder } from './member';
 import type { Receipts } from './receipts';
 
 /** What a member says became of its messages, other than that they were handled. */
@@ -50,6 +50,7 @@ export class Settlements {
    * messages keeps it until it has stopped its handler. The caller waits for the store's sync before it answers.
    */
   ack(acks: readonly QueueRanges[], member: GroupMember | undefined, deferSync = false): void {
+    refuseScatteredAcks(acks);
     const news = acks.map(({ queue, ranges }) => this.#effectsOfAck(queue, ranges, member));
     const stored = acks.map(({ queue, ranges }) => ({ cursor: queue.cursor, ranges }));
     this.store.groups.ack(stored, { deferSync });
@@ -74,8 +75,8 @@ export class Settlements {
     // Settlements take effect in their order, or one could take away what was handed out again after a later one.
     const settled = Promise.allSettled([earlier, recorded]).then(async () => {
       await recorded;
-      queue.release(member, queue.withFollowers(member, offsetsOf(held)));
-      if (verdict.kind === 'receipt' && !queue.cursor.retired) this.receipts.lease(queue, offsetsOf(held));
+      if (verdict.kind === 'receipt') this.#passToReceipts(member, queue, offsetsOf(held));
+      else queue.release(member, queue.withFollowers(member, offsetsOf(held)));
       if (held.some(({ offset }) => offset === member.startedAlone?.offset)) member.startedAlone = undefined;
       onReleased();
     });
@@ -205,6 +206,10 @@ export class Settlements {
   ): void {
     const issuedBefore = attempts.filter((attempt) => this.receipts.holds(queue, attempt));
     if (held.length + issuedBefore.length < attempts.length) throw leaseLost();
+    if (held.some(({ offset }) => queue.isFollower(member, offset))) {
+      const problem = 'A message cannot get a receipt while an earlier one in its order is out.';
+      throw new HoldMQError('INVALID_ARGUMENT', problem, 'Settle the earlier one first.');
+    }
     if (held.length > 0 && this.totals.receipts + held.length > DELIVERY_LIMITS.receipts) {
       throw busy(
         `The broker has its limit of ${DELIVERY_LIMITS.receipts} messages that were received and not settled.`,
@@ -216,6 +221,40 @@ export class Settlements {
       return [offset, { attempt, key, inPlace: staysInPlace(member, queue, offset), ...wait }] as const;
     });
     this.store.groups.putReceipts(queue.cursor, receipts);
+  }
+
+  /** The receipts are on disk. While they were being synced, an ack or an earlier settlement may have taken some messages. */
+  #passToReceipts(member: GroupMember, queue: GroupQueue, offsets: readonly number[]): void {
+    const holderOf = (offset: number): Holder | undefined => queue.leases.at(offset)?.holder;
+    const own = offsets.filter((offset) => holderOf(offset) === member);
+    const gone = offsets.filter((offset) => holderOf(offset) !== member && holderOf(offset) !== 'receipt');
+    queue.release(member, queue.withFollowers(member, own));
+    if (queue.cursor.retired) return;
+    this.receipts.lease(queue, own);
+    if (gone.length === 0) return;
+    this.store.groups.endReceipts(queue.cursor, gone);
+    throw leaseLost();
+  }
+}
+
+/**
+ * Handing out stops at the limit for acks, but anybody can acknowledge messages that are not out. Those acks may take
+ * the cursor to twice the limit, which leaves room for what was out with sessions that have ended.
+ */
+function refuseScatteredAcks(acks: readonly QueueRanges[]): void {
+  const notOut = new Map<GroupQueue, number[]>();
+  for (const { queue, ranges } of acks) {
+    for (let at = 0; at < ranges.length; at += 2) {
+      const from = ranges[at]!;
+      const to = ranges[at + 1]!;
+      if (queue.nextAvailable(from) < to && !notOut.get(queue)?.push(from, to)) notOut.set(queue, [from, to]);
+    }
+  }
+  for (const [{ cursor }, ranges] of notOut) {
+    const growthBytes = cursor.acked.growthBytes(ranges);
+    if (growthBytes === 0 || cursor.acked.sizeBytes + growthBytes <= 2 * DELIVERY_LIMITS.ackBytes) continue;
+    const problem = `The group's acks in queue ${cursor.queueId} would leave too many gaps.`;
+    throw new HoldMQError('BUSY', problem, 'Acknowledge the older messages first.');
   }
 }
 

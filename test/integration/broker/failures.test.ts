@@ -1,21 +1,18 @@
 import { decodeMessage } from '../../../services/protocol/message-codec';
-import { RETRY_QUEUE_ID } from '../../../services/protocol/names';
 import { bodiesOf, message } from '../../support/broker/broker-client';
 import { rigForEachTest, type BrokerRig } from '../../support/broker/broker-rig';
+import { bodies, rangesOf, settlementOf } from '../../support/broker/wire-member';
 
 let rig: BrokerRig;
-let member, queue, grant;
+let member, queue, bad, good;
 rigForEachTest((given) => (rig = given));
 beforeEach(async () => {
   queue = await rig.subscribe('g', 't', { retry: { maxAttempts: 3, delaysMs: [100, 200] } });
   await rig.broker.send('t', [message('bad', { messageId: 'bad', keys: ['order-1'] }), 'good']);
-  member = rig.broker.consume();
-  grant = await member.acquire(queue);
-  await member.pull(grant);
+  member = await rig.broker.join({ ...queue, memberId: 'member' });
+  [bad, good] = await member.pull();
 });
 
-const holdMs = 60_000;
-const retryQueue = () => member.acquire({ ...queue, queueId: RETRY_QUEUE_ID });
 const deadLetters = () => rig.broker.pull('%DLQ%g');
 const settle = (request) => rig.broker.call('Settle', request);
 
@@ -27,19 +24,18 @@ async function fate(group = 'g') {
 
 test('a failed message returns on its schedule, to its group alone, until it is a dead letter', async () => {
   await rig.subscribe('other', 't');
-  const retries = await retryQueue();
   expect(await fate()).toMatchObject({ state: 'DELIVERY_STATE_IN_FLIGHT' });
-  await member.nack(grant, { offset: 0, error: 'first' });
+  await member.settle('FAILED', [bad], { error: 'first' });
   expect(await fate()).toMatchObject({ state: 'DELIVERY_STATE_RETRYING', attempts: 1, lastError: 'first' });
 
   for (const [offset, delayMs] of [100, 200].entries()) {
-    const answer = member.pull(retries, { offset, holdMs });
+    const answer = member.hold();
     await rig.held(1);
     rig.clock.advance(delayMs - 1);
     expect(await rig.broker.heldPulls()).toBe(1);
     rig.clock.advance(1);
-    expect((await answer).runs).toMatchObject([{ failure: { topic: 't', offset: 0, attempts: offset + 1 } }]);
-    await member.nack(retries, { offset, attempt: offset + 2, error: 'again' });
+    expect(await answer).toMatchObject([{ queueId: -1, failure: { topic: 't', offset: 0, attempts: offset + 1 } }]);
+    await member.settle('FAILED', await answer, { error: 'again' });
   }
 
   expect((await deadLetters()).runs).toMatchObject([{ failure: { topic: 't', attempts: 3, lastError: 'again' } }]);
@@ -48,75 +44,134 @@ test('a failed message returns on its schedule, to its group alone, until it is 
   expect(await rig.broker.progress('other')).toMatchObject({ brokerOffset: 2 });
 });
 
-test('a handler can choose the delay, and repeating a nack changes nothing', async () => {
-  const retries = await retryQueue();
-  const nack = { leaseToken: grant.leaseToken, offset: 0, attempt: 1, delayMs: 0 };
-  await Promise.all(member.frame({ nacks: [nack, nack] }));
+test('a handler can choose the delay, and repeating a failure changes nothing', async () => {
+  await Promise.all([1, 2].map(() => member.settle('FAILED', [bad], { delayMs: 0 })));
   rig.clock.advance(1);
-  expect(await member.pull(retries, { holdMs })).toMatchObject({ nextOffset: 1, maxOffset: 1 });
+  expect(bodies(await member.hold())).toEqual(['bad']);
+  expect(await rig.broker.progress('g', -1)).toMatchObject({ brokerOffset: 1 });
   expect((await rig.broker.call('DescribeBroker')).pendingTimers).toBe(0);
 });
 
-test('attempts and due times of a retry in place carry over to the next owner, through a restart', async () => {
-  const nack = { offset: 0, attempt: 2, inPlace: true, error: 'stuck' };
-  expect((await member.nack(grant, nack)).retry).toEqual({ offset: 0, attempts: 2, waitMs: 200 });
-  rig.clock.advance(50);
-  expect((await member.nack(grant, nack)).retry).toEqual({ offset: 0, attempts: 2, waitMs: 150 });
-  await member.release(grant);
+async function sendKeyed(...names: string[]) {
+  await rig.broker.send(
+    't',
+    names.map((name) => message(name, { orderKey: 'k' })),
+  );
+  return member.pull();
+}
+
+/** The member's next messages, which must come after exactly this long. */
+async function after(waitMs: number) {
+  const answer = member.hold();
+  await rig.held(1);
+  rig.clock.advance(waitMs - 1);
+  expect(await rig.broker.heldPulls()).toBe(1);
+  rig.clock.advance(1);
+  return answer;
+}
+
+test('attempts and due times of a retry in place carry over to another member, through a restart', async () => {
+  const [keyed] = await sendKeyed('keyed', 'behind');
+  await member.ack(bad, good);
+  for (const waitMs of [25, 25]) {
+    await member.settle('FAILED', [{ ...keyed, attempt: 2 }], { error: 'stuck' });
+    rig.clock.advance(waitMs);
+  }
+  await member.leave();
   await rig.restart();
-  member = rig.broker.consume();
-  grant = await member.acquire(queue);
-  expect(grant.retries).toEqual([{ offset: 0, attempts: 2, waitMs: 150 }]);
-  expect((await rig.broker.progress('g')).stuck).toEqual([{ offset: 0, attempts: 2, lastError: 'stuck' }]);
-  expect((await member.nack(grant, { ...nack, attempt: 3 })).retry).toBeNull();
-  expect(bodiesOf(await deadLetters())).toEqual(['bad']);
+  member = await rig.broker.join(queue);
+  expect((await rig.broker.progress('g')).stuck).toEqual([{ offset: 2, attempts: 2, lastError: 'stuck' }]);
+  const again = await after(150);
+  expect(again).toMatchObject([
+    { body: 'keyed', attempt: 3 },
+    { body: 'behind', attempt: 1 },
+  ]);
+  await member.settle('FAILED', [again[0]]);
+  expect([bodiesOf(await deadLetters()), bodies(await member.pull())]).toEqual([['keyed'], ['behind']]);
+});
+
+test.each([-3_600_000, 3_600_000])(
+  'a step of the clock by %i ms leaves the wait for a retry in place as it is',
+  async (stepMs) => {
+    await member.settle('FAILED', await sendKeyed('keyed'));
+    rig.clock.startMs += stepMs;
+    expect(bodies(await after(100))).toEqual(['keyed']);
+  },
+);
+
+test('a failed batch comes back in halves, and only a message that fails alone spends an attempt', async () => {
+  await member.settle('FAILED', [bad, good]);
+  const again = await after(100);
+  expect(again).toMatchObject(Array(2).fill({ queueId: 0, attempt: 1, history: { batchLimit: 1 } }));
+  await member.settle('FAILED', [again[0]]);
+  expect(await after(100)).toMatchObject([{ body: 'bad', attempt: 2 }]);
+});
+
+test('a batch that names its fate shares it', async () => {
+  await member.settle('FAILED', [bad, good], { deadLetter: true });
+  expect(bodiesOf(await deadLetters())).toEqual(['bad', 'good']);
+});
+
+test('after two crashes messages go one at a time, and three more make a dead letter of the one that had started', async () => {
+  await member.settle('CRASHED', [bad, good]);
+  const one = await member.pull({ capacity: 1 });
+  const both = [...one, ...(await member.pull({ capacity: 2 }))];
+  expect([bodies(one), bodies(both)]).toEqual([['bad'], ['bad', 'good']]);
+  await member.settle('CRASHED', both);
+  for (const hasStarted of [false, false, false, true, true, true]) {
+    const given = await member.pull();
+    expect(given).toMatchObject([{ body: 'bad', attempt: 1, history: { alone: true } }]);
+    if (hasStarted) await member.startAlone(given[0]);
+    await member.settle('CRASHED', given);
+  }
+  expect((await deadLetters()).runs).toMatchObject([
+    { failure: { lastError: expect.stringMatching(/^CONSUMER_CRASHED/) } },
+  ]);
+  expect(await member.pull()).toMatchObject([{ body: 'good', attempt: 1 }]);
 });
 
 test('a long error is cut short, and stays valid text', async () => {
-  await member.nack(grant, { offset: 0, deadLetter: true, error: `x${'😀'.repeat(5000)}` });
+  await member.settle('FAILED', [bad], { deadLetter: true, error: `x${'😀'.repeat(5000)}` });
   expect((await deadLetters()).runs[0].failure.lastError).toBe(`x${'😀'.repeat(1023)}\ufffd`);
 });
 
-test('a settlement from outside counts, and the owner is told', async () => {
-  const { leaseToken, cursorToken } = grant;
-  await settle({ extension: { leaseToken, offset: 0, durationMs: 5000 } });
-  await settle({ nack: { leaseToken, offset: 0, attempt: 1, inPlace: true } });
-  await settle({ ack: { cursorToken, ranges: [0, 1] } });
-  await settle({ nack: { leaseToken, offset: 1, attempt: 1 } });
+test('a settlement from outside counts, and the member is told', async () => {
+  const memberId = 'member';
+  await settle({ memberId, settlement: settlementOf('EXTENDED', [bad], { timeoutMs: 5000 }) });
+  await settle({ ack: rangesOf([bad])[0] });
+  await settle({ memberId, settlement: settlementOf('FAILED', [good]) });
   await member.ping();
-  expect(member.notices).toMatchObject([
-    { kind: 'NOTICE_KIND_EXTENDED', offset: 0, durationMs: 5000, leaseToken },
-    { kind: 'NOTICE_KIND_RETRY', offset: 0, attempts: 1, durationMs: 100 },
-    { kind: 'NOTICE_KIND_SETTLED', offset: 0 },
-    { kind: 'NOTICE_KIND_SETTLED', offset: 1 },
+  expect(member.notices.map(({ offset, extendedMs }) => [offset, extendedMs])).toEqual([
+    [0, 5000],
+    [0, undefined],
+    [1, undefined],
   ]);
   expect(await rig.broker.progress('g')).toMatchObject({ consumerOffset: 2, stuck: [] });
 });
 
 test("a token is void under another group's name, so a gateway can trust the names in it", async () => {
   await rig.subscribe('mine', 't');
-  const [cursorToken, leaseToken] = [grant.cursorToken, grant.leaseToken].map((token) =>
-    token.replace(/^g\/t\//, 'mine/t/'),
-  );
-  await expect(settle({ ack: { cursorToken, ranges: [0, 1] } })).rejects.toMatchObject({ code: 'CURSOR_RESET' });
-  await expect(settle({ nack: { leaseToken, offset: 0 } })).rejects.toMatchObject({ code: 'LEASE_LOST' });
+  const forged = [{ ...bad, cursorToken: bad.cursorToken.replace(/^g.t/, 'mine/t') }];
+  for (const request of [{ ack: rangesOf(forged)[0] }, { settlement: settlementOf('FAILED', forged) }]) {
+    await expect(settle(request)).rejects.toMatchObject({ code: 'CURSOR_RESET' });
+  }
   await expect(settle({})).rejects.toMatchObject({ code: 'INVALID_ARGUMENT' });
 });
 
 test('an operator can set a stuck message aside, and redrive it from attempt 1', async () => {
-  await member.nack(grant, { offset: 0, inPlace: true, error: 'stuck' });
+  await member.settle('FAILED', [bad, good], { error: 'stuck' });
+  await member.ack((await after(100))[1]);
   await rig.broker.call('DeadLetterMessage', { group: 'g', topic: 't', offset: 0 });
   await member.ping();
-  expect(member.notices).toMatchObject([{ kind: 'NOTICE_KIND_SETTLED', offset: 0 }]);
+  expect(member.notices).toMatchObject([{ queueId: 0, offset: 0 }]);
   expect((await deadLetters()).runs).toMatchObject([{ failure: { lastError: 'stuck' } }]);
   expect((await rig.broker.call('GetProgress', { group: 'g' })).deadLetters).toBe(1);
 
   expect(await rig.broker.call('ResolveDeadLetters', { group: 'g', redrive: true })).toMatchObject({ resolved: 1 });
-  const retries = await retryQueue();
-  const answer = await member.pull(retries, { holdMs });
-  expect([bodiesOf(answer), answer.runs[0].failure?.attempts ?? 0]).toEqual([['bad'], 0]);
+  const redriven = await member.hold();
+  expect(redriven).toMatchObject([{ body: 'bad', attempt: 1 }]);
   expect(bodiesOf(await deadLetters())).toEqual([]);
-  await member.ack(retries, 0, 1);
+  await member.ack(...redriven);
   expect(await fate()).toMatchObject({ state: 'DELIVERY_STATE_ACKNOWLEDGED' });
 });
 
@@ -132,8 +187,7 @@ test('lag counts only due messages that match the filter, with no consumer runni
   expect(await rig.broker.progress('tags')).toMatchObject({ lag: 10, lagIsUpperBound: false, owner: '' });
   expect(await rig.broker.progress('sql')).toMatchObject({ lag: 10_010, lagIsUpperBound: true });
 
-  grant = await member.acquire(tags);
-  for (let offset = 0; offset < 10_010;) offset = (await member.pull(grant, { offset })).nextOffset;
-  await member.ack(grant, 0, 10_010);
+  member = await rig.broker.join(tags);
+  for (let given; (given = await member.pull()).length > 0;) await member.ack(...given);
   expect(await rig.broker.progress('tags')).toMatchObject({ lag: 0, oldestStoredAtMs: 0 });
 });

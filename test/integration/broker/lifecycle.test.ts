@@ -5,6 +5,7 @@ import { KIB } from '../../../services/protocol/limits';
 import { deferred } from '../../../services/runtime/deferred';
 import { batchOf, bodiesOf, message } from '../../support/broker/broker-client';
 import { rigForEachTest, type BrokerRig } from '../../support/broker/broker-rig';
+import { bodies, rangesOf } from '../../support/broker/wire-member';
 import { eventually } from '../../support/eventually';
 
 let rig: BrokerRig;
@@ -74,16 +75,19 @@ describe('a slow or failing disk', () => {
     expect(bodiesOf(await answer)).toEqual(['x']);
   });
 
-  test('an ack and a grant are answered only once they are on disk', async () => {
+  test('an ack and a join are answered only once they are on disk', async () => {
     const queue = await rig.subscribe('g', 't');
     await rig.broker.send('t', ['x']);
-    const grant = await rig.broker.consume().acquire(queue);
+    const given = await (await rig.broker.join(queue)).pull();
     const gate = await stall();
-    const member = rig.broker.consume();
-    const answers = [member.ack(grant, 0, 1), member.acquire({ ...queue, queueId: 1 })];
-    await member.ping();
-    await member.ping();
-    expect([1, 2].map(member.isAnswered)).toEqual([false, false]);
+    const consumer = rig.broker.consume();
+    const answered = jest.fn();
+    const answers = [consumer.session().ack(...given), consumer.session(queue).joined].map((each) =>
+      each.then(answered),
+    );
+    await consumer.ping();
+    await consumer.ping();
+    expect(answered).not.toHaveBeenCalled();
     gate.resolve();
     await Promise.all(answers);
   });
@@ -103,25 +107,28 @@ describe('a slow or failing disk', () => {
 
 test('a stopping broker leaves the write routes, answers holds and admitted batches, and refuses the rest', async () => {
   const queue = await rig.subscribe('g', 't');
-  const grant = await rig.broker.consume().acquire({ ...queue, queueId: 1 });
-  const gate = await stall();
-  const [member, producer] = [rig.broker.consume(), rig.broker.open('SendStream')];
-  await member.acquire({ ...queue, leaseToken: grant.leaseToken });
-  const holds = [member.pull(grant, { holdMs }), rig.broker.pull('t', { queueId: 2, holdMs })];
+  const disk = new StallingDisk(rig.dataDir);
+  await rig.restart({ dataDir: disk });
+  const [member, producer] = [await rig.broker.join(queue), rig.broker.open('SendStream')];
+  const { consumer } = member;
+  const gate = disk.stall();
+  const holds = [member.hold(), rig.broker.pull('t', { queueId: 2, holdMs })];
   producer.stream.send({ batches: [batchOf('t', ['admitted'], series(1))] });
   await Promise.all([rig.held(2), messagesIn(1)]);
 
   const stopped = rig.service.stop();
   await eventually(async () => expect(await route()).toMatchObject({ up: true, writable: false }));
-  expect(await Promise.all(holds)).toMatchObject(Array(2).fill({ status: 'PULL_STATUS_NO_NEW_MESSAGE' }));
-  expect(member.goingAway).toBe(true);
-  await expect(member.pull(grant)).rejects.toMatchObject({ code: 'STOPPING' });
+  expect(await Promise.all(holds)).toMatchObject([[], { status: 'PULL_STATUS_NO_NEW_MESSAGE' }]);
+  expect(consumer.goingAway).toBe(true);
+  for (const refused of [consumer.pull({ topic: 't' }), consumer.session(queue).joined]) {
+    await expect(refused).rejects.toMatchObject({ code: 'STOPPING' });
+  }
   producer.stream.send({ batches: [batchOf('t', ['refused'], series(2))] });
   await eventually(() => expect(producer.frames).toHaveLength(1));
   gate.resolve();
   await stopped;
 
-  expect(await Promise.all([producer.closed, member.closed])).toMatchObject(Array(2).fill({ code: 'STOPPING' }));
+  expect(await Promise.all([producer.closed, consumer.closed])).toMatchObject(Array(2).fill({ code: 'STOPPING' }));
   expect(producer.frames.flatMap(({ results }) => results)).toMatchObject([
     { sequence: 2, error: { code: 'STOPPING' } },
     { sequence: 1, status: 'SEND_STATUS_OK' },
@@ -155,8 +162,8 @@ test('a broker counts as drained only when it is sealed and nothing is left', as
   await rig.broker.send('t', ['x']);
   await rig.namesrv.call('SetBrokerState', { broker: 'a', state: 'BROKER_STATE_SEALED' });
   expect(await drained()).toBe(false);
-  const member = rig.broker.consume();
-  await member.ack(await member.acquire(queue), 0, 1);
+  const member = await rig.broker.join(queue);
+  await member.ack(...(await member.pull()));
   expect(await drained()).toBe(true);
 });
 
@@ -168,9 +175,10 @@ describe.each([
     const snapshot = join(rig.directory, 'snapshot');
     const queue = await rig.subscribe('g', 't');
     await rig.broker.send('t', ['kept']);
-    const grant = await rig.broker.consume().acquire(queue);
+    const before = await rig.broker.join({ ...queue, memberId: 'before' });
     cpSync(rig.dataDir, snapshot, { recursive: true });
     await rig.broker.send('t', ['lost', 'lost']);
+    const held = rangesOf(await before.pull());
     const { runId, nextOffset } = await rig.broker.pull('t');
     await rig.service.stop();
     rmSync(rig.dataDir, { recursive: true });
@@ -184,13 +192,10 @@ describe.each([
 
     const moved = await rig.broker.pull('t', { runId, offset: nextOffset });
     expect(moved).toMatchObject({ status: 'PULL_STATUS_OFFSET_MOVED', nextOffset: survivors.length });
-    const member = rig.broker.consume();
-    const [ack, reclaim] = await Promise.allSettled([
-      member.ack(grant, 0, nextOffset),
-      member.acquire({ ...queue, leaseToken: grant.leaseToken, nextOffset }),
-    ]);
+    const resumed = rig.broker.join({ ...queue, memberId: 'before', sequence: 2, resume: true, held });
+    await expect(resumed).rejects.toMatchObject({ code: 'LEASE_LOST' });
+    const [ack] = await Promise.allSettled([rig.broker.call('Settle', { ack: held[0] })]);
     expect(ack.status).toBe(survivors.length > 0 ? 'fulfilled' : 'rejected');
-    expect(reclaim).toMatchObject({ reason: { code: 'LEASE_LOST' } });
-    expect(bodiesOf(await member.pull(await member.acquire(queue)))).toEqual(fresh);
+    expect(bodies(await (await rig.broker.join(queue)).pull())).toEqual(fresh);
   });
 });

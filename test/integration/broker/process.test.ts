@@ -51,16 +51,15 @@ test('lag is there with no consumer running, follows the filter, and goes with i
   );
   expect([await metric('lag', labels), await metric('messages_in_total', { topic })]).toEqual([2, 3]);
 
-  const member = broker().consume();
-  const grant = await member.acquire(queue);
-  await member.pull(grant);
-  await member.ack(grant, 0, 1);
-  await member.pull(grant, { offset: 3 });
+  const member = await broker().join(queue);
+  const [first] = await member.pull();
+  await member.ack(first);
+  await member.pull();
   const names = ['lag', 'in_flight', 'messages_out_total', 'pulls_total', 'empty_pulls_total'];
   expect(await Promise.all(names.map((name) => metric(name, labels)))).toEqual([1, 1, 2, 2, 1]);
   expect(await metric('pull_duration_count')).toBe(2);
 
-  member.stream.cancel();
+  member.consumer.stream.cancel();
   await namesrv().call('DeleteGroup', { group: 'billing' });
   await eventually(async () => expect(await metric('lag', labels)).toBeUndefined());
 });
@@ -69,7 +68,7 @@ test('streams that are opened and cancelled leave nothing behind', async () => {
   const topic = await cluster.createTopic();
   const client = broker();
   const consumers = Array.from({ length: 200 }, () => client.consume());
-  for (const consumer of consumers) consumer.pull({}, { topic, holdMs: 300_000 });
+  for (const consumer of consumers) consumer.pull({ topic, holdMs: 300_000 });
   await eventually(async () => expect(await metric('held_pulls')).toBe(200));
   for (const { stream } of consumers) stream.cancel();
   await eventually(async () => expect([await metric('held_pulls'), await metric('open_streams')]).toEqual([0, 0]));
@@ -80,9 +79,9 @@ test('on SIGTERM a broker answers its holds and exits cleanly, despite an idle s
   const client = broker();
   await client.send(topic, ['kept']);
   client.open('SendStream');
-  const held = client.consume().pull({}, { topic, offset: 1, holdMs: 300_000 });
+  const held = client.consume().pull({ topic, offset: 1, holdMs: 300_000 });
   const relay = await relayTo(cluster.brokers[0].address);
-  new WireClient(cluster.channel(relay.address)).consume().pull({}, { topic, offset: 1, holdMs: 300_000 });
+  new WireClient(cluster.channel(relay.address)).consume().pull({ topic, offset: 1, holdMs: 300_000 });
   await eventually(async () => expect(await client.heldPulls()).toBe(2));
   relay.freeze();
   expect(await cluster.brokers[0].stop().finally(relay.close)).toBe(0);

@@ -1,12 +1,11 @@
-import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:http2';
-import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { Client, credentials } from '@grpc/grpc-js';
 import { KIB, LIMITS, MIB } from '../../../services/protocol/limits';
 import { BROKER_SERVICE } from '../../../services/protocol/services';
 import { batchOf, bodiesOf, message } from '../../support/broker/broker-client';
 import { rigForEachTest, type BrokerRig } from '../../support/broker/broker-rig';
+import { bodies } from '../../support/broker/wire-member';
 import { seededRandom } from '../../support/environment';
 import { eventually } from '../../support/eventually';
 
@@ -69,11 +68,10 @@ describe('reading', () => {
       [{ queueId: 4, filter: { sql: '(' } }, 'QUEUE_NOT_FOUND'],
       [{ queueId: -1 }, 'QUEUE_NOT_FOUND'],
       [{ filter: { sql: '(' }, offset: 99 }, 'INVALID_FILTER'],
-      [{ leaseToken: 'g/t/stale' }, 'LEASE_LOST'],
       [{ maxMessages: LIMITS.pullBatchSize + 1 }, 'INVALID_ARGUMENT'],
       [{ holdMs: LIMITS.holdMs + 1 }, 'INVALID_ARGUMENT'],
     ]) {
-      await expect(rig.broker.consume().pull({}, { topic: 't', ...request })).rejects.toMatchObject({ code });
+      await expect(rig.broker.consume().pull({ topic: 't', ...request })).rejects.toMatchObject({ code });
     }
   });
 
@@ -90,7 +88,7 @@ describe('reading', () => {
     await rig.broker.send('t', [message(Buffer.alloc(MIB))]);
     const consumer = rig.connect().consume();
     consumer.stream.pause();
-    const answers = consumer.frame({ pulls: Array(200).fill({ topic: 't' }) });
+    const answers = consumer.pulls(Array(200).fill({ topic: 't' }));
     await eventually(async () => expect(await messagesOut()).toBeGreaterThan(0));
     for (let turn = 0; turn < 300; turn++) await rig.broker.pull('t', { queueId: 1 });
     // The client's own stream buffers 16 frames of 3 MiB.
@@ -114,23 +112,17 @@ describe('reading', () => {
     expect(await messagesOut()).toBe(50);
   });
 
-  test('a damaged message is never delivered, and readers with and without a lease are told of the gap', async () => {
+  test('a damaged message is never delivered, and readers with and without a group are told of the gap', async () => {
     const queue = await rig.subscribe('g', 't');
     for (const body of ['before', 'to be damaged', 'after']) await rig.broker.send('t', [body]);
     await rig.restart();
-    const log = join(rig.dataDir, 'commitlog');
-    for (const name of readdirSync(log)) {
-      const bytes = readFileSync(join(log, name));
-      const at = bytes.indexOf('to be damaged');
-      if (at >= 0) writeFileSync(join(log, name), bytes.fill(0, at, at + 1));
-    }
-    const member = rig.broker.consume();
-    for (const lease of [{}, await member.acquire(queue)]) {
-      const answers = [];
-      for (const offset of [0, 1, 2]) answers.push(await member.pull(lease, { topic: 't', offset }));
-      expect(answers.map(bodiesOf)).toEqual([['before'], [], ['after']]);
-      expect(answers[1]).toMatchObject({ status: 'PULL_STATUS_OFFSET_MOVED', nextOffset: 2 });
-    }
+    rig.damage('to be damaged');
+    const answers = [];
+    for (const offset of [0, 1, 2]) answers.push(await rig.broker.pull('t', { offset }));
+    expect(answers.map(bodiesOf)).toEqual([['before'], [], ['after']]);
+    expect(answers[1]).toMatchObject({ status: 'PULL_STATUS_OFFSET_MOVED', nextOffset: 2 });
+    const member = await rig.broker.join(queue);
+    expect([bodies(await member.pull()), member.missed]).toEqual([['before', 'after'], 1]);
     expect(await rig.broker.progress('g')).toMatchObject({ lag: 2 });
     expect((await rig.broker.call('DescribeBroker')).problems).toMatchObject([{ code: 'STORE_DAMAGED' }]);
     await rig.broker.call('AcceptDamage');
@@ -151,7 +143,7 @@ describe('holding', () => {
       for (let offset = 0; offset < 750; offset++) {
         void turns(4).then(() => producer.send({ batches: [batchOf('t', [`${offset}`], { queueId })] }));
         await turns(12);
-        expect(bodiesOf(await consumer.pull({}, { topic: 't', queueId, offset, holdMs }))).toEqual([`${offset}`]);
+        expect(bodiesOf(await consumer.pull({ topic: 't', queueId, offset, holdMs }))).toEqual([`${offset}`]);
       }
     };
     await Promise.all([0, 1, 2, 3].map(race));
@@ -169,8 +161,8 @@ describe('holding', () => {
 
   test('each pull has its own deadline, which false wake-ups do not move', async () => {
     const consumer = rig.broker.consume();
-    const short = consumer.pull({}, { topic: 't', filter: { tags: 'wanted' }, holdMs: 1000 });
-    const long = consumer.pull({}, { topic: 't', queueId: 1, holdMs: 2000 });
+    const short = consumer.pull({ topic: 't', filter: { tags: 'wanted' }, holdMs: 1000 });
+    const long = consumer.pull({ topic: 't', queueId: 1, holdMs: 2000 });
     await rig.held(2);
     rig.clock.advance(999);
     await rig.broker.send('t', [tagged('other')]);
@@ -196,12 +188,12 @@ describe('holding', () => {
   test('holds and their timers go with their clients, and a live one still gets the message', async () => {
     const timers = rig.clock.pendingTimers;
     const [leaving, staying] = [rig.connect().consume(), rig.broker.consume()];
-    leaving.frame({ pulls: Array(5000).fill({ topic: 't', holdMs }) });
+    leaving.pulls(Array(5000).fill({ topic: 't', holdMs }));
     const call = rig.broker.open('Pull').stream;
     call.send({ topic: 't', holdMs });
     call.end();
-    staying.pull({}, { topic: 't', holdMs });
-    const answer = staying.pull({}, { topic: 't', holdMs });
+    staying.pull({ topic: 't', holdMs });
+    const answer = staying.pull({ topic: 't', holdMs });
     await rig.held(5003);
     leaving.stream.cancel();
     call.cancel();
@@ -215,7 +207,7 @@ describe('holding', () => {
 
   test('pulls beyond the bound are refused as busy, while sends go on', async () => {
     await rig.restart({ maxOpenPulls: 2 });
-    const [first, , third] = rig.broker.consume().frame({ pulls: Array(3).fill({ topic: 't', holdMs }) });
+    const [first, , third] = rig.broker.consume().pulls(Array(3).fill({ topic: 't', holdMs }));
     await expect(third).rejects.toMatchObject({ code: 'BUSY', problem: expect.stringContaining('limit of 2') });
     await rig.broker.send('t', ['x']);
     expect(bodiesOf(await first)).toEqual(['x']);
@@ -223,7 +215,7 @@ describe('holding', () => {
   });
 
   test('a held pull learns at once that its topic is gone', async () => {
-    const answer = rig.broker.consume().pull({}, { topic: 't', holdMs });
+    const answer = rig.broker.consume().pull({ topic: 't', holdMs });
     await rig.held(1);
     await rig.namesrv.call('DeleteTopic', { topic: 't' });
     await expect(answer).rejects.toMatchObject({ code: 'TOPIC_NOT_FOUND' });

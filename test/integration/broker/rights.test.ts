@@ -5,6 +5,7 @@ import { BROKER_ADMIN_SERVICE, BROKER_SERVICE } from '../../../services/protocol
 import { ServerSecurity } from '../../../services/runtime/security/server-security';
 import { batchOf } from '../../support/broker/broker-client';
 import { BrokerRig } from '../../support/broker/broker-rig';
+import { rangesOf, settlementOf } from '../../support/broker/wire-member';
 
 const USERS = [
   { name: 'nobody' },
@@ -23,6 +24,7 @@ beforeAll(async () => {
   await rig.start({ security: new ServerSecurity({ users }, rig.environment) });
   await Promise.all([rig.createTopic('t'), rig.createTopic('other')]);
   queue = await rig.subscribe('g', 't');
+  await rig.subscribe('mine', 't');
   await as('writer').send('t', ['x']);
 });
 afterAll(() => rig.destroy());
@@ -41,7 +43,7 @@ test.each(Object.entries({ ...BROKER_SERVICE, ...BROKER_ADMIN_SERVICE }))(
 
 test('publishing and consuming are separate rights, also on a stream', async () => {
   await expect(as('writer').pull('t')).rejects.toMatchObject(denied);
-  await expect(as('writer').consume().pull({}, { topic: 't' })).rejects.toMatchObject(denied);
+  await expect(as('writer').consume().pull({ topic: 't' })).rejects.toMatchObject(denied);
   await expect(as('writer').call('FindMessages', { topic: 't', key: 'k' })).rejects.toMatchObject(denied);
   const { stream, frames, closed } = as('reader').open('SendStream');
   stream.send({ batches: [batchOf('t', ['x'])] });
@@ -51,19 +53,21 @@ test('publishing and consuming are separate rights, also on a stream', async () 
 });
 
 test("another group's tokens are no credentials", async () => {
-  const grant = await as('reader').consume().acquire(queue);
-  const [neighbour, stream] = [as('neighbour'), as('neighbour').consume()];
-  const { leaseToken, cursorToken } = grant;
+  const given = await (await as('reader').join({ ...queue, memberId: 'reader' })).pull();
+  const neighbour = as('neighbour');
+  const [own, sessionless] = [await neighbour.join({ group: 'mine', topic: 't' }), neighbour.consume().session()];
+  const held = rangesOf(given);
   const attempts = await Promise.allSettled([
-    stream.acquire(queue),
-    stream.acquire({ group: 'mine', topic: 't', leaseToken }),
-    stream.pull(grant),
-    stream.ack(grant, 0, 1),
-    stream.nack(grant, { offset: 0 }),
-    stream.release(grant),
-    neighbour.call('Pull', { topic: 't', leaseToken }),
-    neighbour.call('Settle', { ack: { cursorToken, ranges: [0, 1] } }),
-    neighbour.call('Settle', { extension: { leaseToken } }),
+    neighbour.join(queue),
+    neighbour.join({ group: 'mine', topic: 't', held }),
+    ...[own, sessionless].flatMap((member) => [
+      member.acks({ held }),
+      member.acks({ lost: held }),
+      member.settle('FAILED', given),
+    ]),
+    neighbour.call('Settle', { ack: held[0] }),
+    neighbour.call('Settle', { settlement: settlementOf('EXTENDED', given), memberId: 'reader' }),
+    neighbour.call('GetCursors', queue),
     neighbour.pull('%DLQ%g'),
     neighbour.call('GetProgress', { group: 'g' }),
   ]);
@@ -75,5 +79,7 @@ test('a caller is shown only the topics and groups on which it has a right', asy
   const { runs } = await as('reader').pull('t');
   const search = { topic: 't', messageId: decodeMessage(runs[0].messages[0]).messageId };
   expect((await as('reader').call('FindMessages', search)).messages).toMatchObject([{ groups: [{ group: 'g' }] }]);
-  expect((await as('neighbour').call('FindMessages', search)).messages).toMatchObject([{ groups: [] }]);
+  expect((await as('neighbour').call('FindMessages', search)).messages).toMatchObject([
+    { groups: [{ group: 'mine' }] },
+  ]);
 });

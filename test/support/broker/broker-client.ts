@@ -3,9 +3,11 @@ import { decodeMessage, encodeMessage } from '../../../services/protocol/message
 import { BROKER_ADMIN_SERVICE, BROKER_SERVICE, NAMESRV_SERVICE } from '../../../services/protocol/services';
 import { deferred } from '../../../services/runtime/deferred';
 import type { Channel } from '../../../services/runtime/rpc/channel';
+import { WireMember } from './wire-member';
 
 const CALL_TIMEOUT_MS = 100_000;
 let messages = 0;
+let members = 0;
 
 /** An encoded message with a new id. */
 export const message = (body: string | Buffer, fields = {}) =>
@@ -40,6 +42,8 @@ export class WireClient {
   pull = (topic: string, request = {}) => this.call('Pull', { topic, ...request });
   heldPulls = async () => (await this.call('DescribeBroker')).heldPulls;
   consume = () => new WireConsumer(this.channel);
+  /** A member on a stream of its own. */
+  join = (join: object, rest = {}) => this.consume().session(join, rest).joined;
 
   async progress(group: string, queueId = 0) {
     const { queues } = await this.call('GetProgress', { group });
@@ -56,63 +60,69 @@ export class WireClient {
 }
 
 /** A `Consume` stream on which each request is a promise. */
-class WireConsumer {
+export class WireConsumer {
   readonly stream;
-  readonly notices = [];
   goingAway = false;
   lastRequestId = 0;
   readonly #closed = deferred<unknown>();
   readonly closed = this.#closed.promise;
   readonly #waiting = new Map();
+  readonly #sessions: WireMember[] = [];
 
   constructor(channel: Channel) {
     this.stream = channel.open(BROKER_SERVICE.Consume, {
-      onFrame: ({ grants, pulls, outcomes, notices, pong, goingAway }) => {
-        for (const answer of [...grants, ...pulls, ...outcomes, { requestId: pong }]) {
-          const waiting = this.#waiting.get(answer.requestId);
-          this.#waiting.delete(answer.requestId);
-          if ('error' in answer && answer.error) waiting?.reject(errorFromWire(answer.error));
-          else waiting?.resolve(answer);
-        }
-        this.notices.push(...notices);
+      onFrame: ({ pulls, outcomes, events, pong, goingAway }) => {
+        for (const event of events) this.#sessions[event.sessionId].onEvent(event);
+        for (const answer of [...pulls, ...outcomes, { requestId: pong }]) this.onAnswer(answer);
         this.goingAway ||= goingAway;
       },
       onClose: this.#closed.resolve,
     });
   }
 
-  /** Sends one frame, and gives a promise for each of its requests. */
-  frame(fields: Record<string, object[]>) {
+  /** Sends a join, unless there is none, with the rest of its request. */
+  session(join?: object, rest = {}) {
+    const member = new WireMember(this, this.#sessions.length);
+    this.#sessions.push(member);
+    if (join) member.send({ join: { memberId: `member-${++members}`, sequence: 1, ...join }, ...rest });
+    return member;
+  }
+
+  /** Sends reads by offset in one frame, and gives a promise for each. */
+  pulls(requests: object[]) {
     const answers = [];
-    const numbered = Object.entries(fields).map(([kind, requests]) => [
-      kind,
-      requests.map((request) => (answers.push(this.#expect()), { requestId: this.lastRequestId, ...request })),
-    ]);
-    this.stream.send(Object.fromEntries(numbered));
+    const pulls = requests.map((request) => {
+      answers.push(this.expectAnswer());
+      return { requestId: this.lastRequestId, ...request };
+    });
+    this.stream.send({ pulls });
     return answers;
   }
 
-  #one = (kind: string, request: object) => this.frame({ [kind]: [request] })[0];
-  acquire = (request) => this.#one('acquires', { memberId: 'member', ...request });
-  pull = ({ leaseToken }, request = {}) => this.#one('pulls', { leaseToken, ...request });
-  ack = ({ cursorToken }, ...ranges: number[]) => this.#one('acks', { cursorToken, ranges });
-  nack = ({ leaseToken }, request) => this.#one('nacks', { leaseToken, attempt: 1, ...request });
-  release = ({ leaseToken }) => this.#one('releases', { leaseToken });
+  pull = (request: object) => this.pulls([request])[0];
 
   /** Resolves once the broker has taken all that was sent before. */
   ping() {
-    const pong = this.#expect();
+    const pong = this.expectAnswer();
     this.stream.send({ ping: this.lastRequestId });
     return pong;
   }
 
   isAnswered = (requestId: number) => !this.#waiting.has(requestId);
 
-  #expect() {
-    const answer = deferred();
+  /** For a new request, whose id is then `lastRequestId`. */
+  expectAnswer() {
+    const answer = deferred<Record<string, never>>();
     // A test may leave a request open when it ends, and the stopping broker then refuses it.
     answer.promise.catch(() => {});
     this.#waiting.set(++this.lastRequestId, answer);
     return answer.promise;
+  }
+
+  onAnswer(answer) {
+    const waiting = this.#waiting.get(answer.requestId);
+    this.#waiting.delete(answer.requestId);
+    if (answer.error) waiting?.reject(errorFromWire(answer.error));
+    else waiting?.resolve(answer);
   }
 }

@@ -1,4 +1,4 @@
-import { mkdtempSync, rmSync } from 'node:fs';
+import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { startBroker, type BrokerOptions } from '../../../services/broker/broker';
@@ -11,6 +11,7 @@ import { testEnvironment } from '../environment';
 import { eventually } from '../eventually';
 import { FakeClock } from '../fake-clock';
 import { WireClient } from './broker-client';
+import type { WireMember } from './wire-member';
 
 const listen = { host: '127.0.0.1', port: 0 };
 
@@ -57,7 +58,7 @@ export class BrokerRig {
 
   createTopic = (topic: string, settings = {}) => this.namesrv.call('CreateTopic', { topic, settings });
 
-  /** Resolves with what an `Acquire` for queue 0 needs. */
+  /** Resolves with what a `Join` needs. */
   async subscribe(group: string, topic: string, { filter = undefined, ...rest } = {}) {
     await this.namesrv.call('EnsureSubscription', { group, topic, filter, ...rest });
     return { group, topic, filter };
@@ -65,8 +66,37 @@ export class BrokerRig {
 
   held = (count: number) => eventually(async () => expect(await this.broker.heldPulls()).toBe(count));
 
+  /** Closes a member's stream, and waits until the broker has seen that, which ends the stream's held read. */
+  async disconnect({ consumer }: WireMember) {
+    const others = await this.broker.heldPulls();
+    void consumer.pull({ topic: 't', queueId: 3, holdMs: 60_000 });
+    await this.held(others + 1);
+    consumer.stream.cancel();
+    await this.held(others);
+  }
+
+  /** Moves the clock, while these members keep their sessions alive. */
+  async advance(byMs: number, ...members: WireMember[]) {
+    for (let leftMs = byMs; leftMs > 0; leftMs -= 5000) {
+      await Promise.all(members.map((member) => member.ping()));
+      this.clock.advance(Math.min(leftMs, 5000));
+    }
+  }
+
+  /** Changes a byte of this text in the log. */
+  damage(text: string) {
+    const log = join(this.dataDir, 'commitlog');
+    for (const name of readdirSync(log)) {
+      const bytes = readFileSync(join(log, name));
+      const at = bytes.indexOf(text);
+      if (at >= 0) writeFileSync(join(log, name), bytes.fill(0, at, at + 1));
+    }
+  }
+
   async destroy() {
     for (const channel of this.#channels) channel.close();
+    // A sync that was deferred waits for the clock.
+    this.clock.advance(5);
     try {
       await this.service?.stop();
     } finally {

@@ -65,6 +65,23 @@ export class AckedOffsets {
     return above ? above.partial.size * CHUNK_BYTES + above.whole.rangeCount * RANGE_BYTES : 0;
   }
 
+  /** At most how much `sizeBytes` grows if these ranges are added. A range that only raises the floor counts as none. */
+  growthBytes(ranges: readonly number[]): number {
+    const touched = new Set<number>();
+    let bytes = 0;
+    for (let at = 0; at < ranges.length; at += 2) {
+      const from = ranges[at]!;
+      const to = ranges[at + 1]!;
+      if (from <= this.#floor || from >= to) continue;
+      touched.add(chunkOf(from)).add(chunkOf(to - 1));
+      if (chunkOf(to - 1) > chunkOf(from) + 1) bytes += RANGE_BYTES;
+    }
+    for (const number of touched) {
+      if (!this.#above?.partial.has(number) && !this.#above?.whole.has(number)) bytes += CHUNK_BYTES;
+    }
+    return bytes;
+  }
+
   has(offset: number): boolean {
     if (offset < this.#floor) return true;
     if (offset >= this.#end) return false;
