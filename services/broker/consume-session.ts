@@ -73,6 +73,10 @@ export class ConsumeSession implements StreamListener<wire.ConsumeRequest>, Pull
     return this.stream.congested;
   }
 
+  get overfull(): boolean {
+    return this.#outbox.overfull;
+  }
+
   onFrame({ acquires, pulls, ping, cancelledPulls, sessions }: wire.ConsumeRequest): void {
     if (acquires.length > 0) throw outdatedConsumer();
     this.#heardAtMs = this.context.clock.monotonicMs();

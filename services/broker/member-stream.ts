@@ -27,6 +27,7 @@ const FLOOR_BYTES = 10;
 export interface SessionTransport {
   readonly caller: Caller;
   readonly congested: boolean;
+  readonly overfull: boolean;
   /** `sizeBytes` is at least the event's size on the wire. */
   emit(event: wire.SessionEventInput, sizeBytes: number): void;
   /** Counts a request for as long as it waits for the disk. It throws `BUSY` instead if too many do. */
@@ -53,6 +54,10 @@ export class MemberStream implements MemberListener {
 
   get congested(): boolean {
     return this.transport.congested;
+  }
+
+  get overfull(): boolean {
+    return this.transport.overfull;
   }
 
   /** Undefined until it has joined, and after its end. */

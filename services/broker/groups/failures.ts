@@ -4,7 +4,7 @@ import type { Clock } from '../../runtime/clock';
 import type { InPlaceFailure, Store } from '../store/store';
 import type { ReaderTraffic } from '../traffic';
 import { Deadlines } from './deadlines';
-import { CRASHES_BEFORE_ISOLATION, CRASHES_IN_ISOLATION } from './delivery-limits';
+import { CRASHES_BEFORE_ISOLATION, CRASHES_IN_ISOLATION, DELIVERY_LIMITS } from './delivery-limits';
 import type { GroupQueue } from './group-queue';
 import type { GroupMember } from './member';
 import type { RetryDelays } from './selection';
@@ -29,8 +29,11 @@ export interface FailureReport {
   readonly deadLetter: boolean;
 }
 
+/** All that is out can still fail once a queue has its limit of retries in place. Those keep this much of their error. */
+const BRIEF_ERROR_CHARACTERS = 64;
+
 /** Cutting a text can split a surrogate pair, which no strict protobuf parser would take. */
-const shortened = (error: string): string => Buffer.from(error.slice(0, LIMITS.errorCharacters)).toString();
+const shortened = (error: string, characters: number): string => Buffer.from(error.slice(0, characters)).toString();
 
 /** Applies a group's retry policy to failures and crashes, and times the retries in place. It ends no lease of theirs. */
 export class Failures implements RetryDelays {
@@ -62,7 +65,7 @@ export class Failures implements RetryDelays {
   async record(queue: GroupQueue, failed: readonly FailedAttempt[], report: FailureReport): Promise<void> {
     const { cursor } = queue;
     const policy = this.store.specs.groupById(cursor.groupId)!.retry!;
-    const lastError = shortened(report.error);
+    const lastError = shortened(report.error, LIMITS.errorCharacters);
     const open = failed.filter(({ offset }) => !cursor.isAcked(offset));
     if (failed.length > 1 && !report.deadLetter && report.delayMs === undefined) {
       // Any one of them may be the cause, so none spends an attempt. They come back in halves.
@@ -116,7 +119,9 @@ export class Failures implements RetryDelays {
   }
 
   #failInPlace({ cursor }: GroupQueue, offset: number, failure: InPlaceFailure): void {
-    this.store.groups.failInPlace(cursor, offset, failure);
+    const hasRoom = cursor.failures.size - Number(cursor.failures.has(offset)) < DELIVERY_LIMITS.failedInPlace;
+    const lastError = hasRoom ? failure.lastError : shortened(failure.lastError, BRIEF_ERROR_CHARACTERS);
+    this.store.groups.failInPlace(cursor, offset, { ...failure, lastError });
     const stored = cursor.failures.get(offset);
     if (stored) this.#deadlines.endOf(stored);
   }

@@ -27,6 +27,8 @@ export interface LeasedBatch {
 export interface MemberListener {
   /** The member is not taking what it is sent. It is served again after `GroupDispatcher.onDrain`. */
   readonly congested: boolean;
+  /** It has left so much unread that others may not add notices to it. */
+  readonly overfull: boolean;
   onLeased(batch: LeasedBatch): void;
   onPullEnded(requestId: number, caughtUp: boolean): void;
   onPullRefused(requestId: number, reason: HoldMQError): void;

@@ -106,6 +106,7 @@ export class Settlements {
     if (member && !(member.declared && member.listener)) {
       throw new HoldMQError('UNAVAILABLE', "The message's holder is not connected.", 'Try again.');
     }
+    if (member?.listener?.overfull) throw busy("The message's holder is not reading what it is sent.");
     // A late word on an attempt that has failed must not stop the next, which the same member may be running.
     const isCurrent = ({ offset, attempt }: Attempt): boolean =>
       attempt > (queue.cursor.failures.get(offset)?.attempts ?? 0);

@@ -30,10 +30,14 @@ function canMerge(last: PendingSettlement, entries: readonly BufferedMessage[], 
   return other.timeoutMs === verdict.timeoutMs && other.retryDelayMs === verdict.retryDelayMs;
 }
 
+/** A token from before a restart of the broker does not cover the messages that were stored after it. */
+const latestToken = (entries: readonly BufferedMessage[]): string =>
+  entries.reduce((a, b) => (b.origin.arrivedAtMs >= a.origin.arrivedAtMs ? b : a)).origin.cursorToken;
+
 function toWire({ entries, verdict }: PendingSettlement, requestId: number): SettlementInput {
   const common = {
     requestId,
-    cursorToken: entries[0]!.origin.cursorToken,
+    cursorToken: latestToken(entries),
     kind: KINDS[verdict.kind],
     offsets: entries.map(({ offset }) => offset),
     attempts: entries.map(({ attempt }) => attempt),

@@ -114,3 +114,21 @@ describe('at the limit of gaps between acks', () => {
     expect(await rig.broker.progress('g')).toMatchObject({ consumerOffset: 7500, limit: '' });
   });
 });
+
+test('failures beyond the limit of retries in place keep only the start of their error', async () => {
+  lower('failedInPlace', 1);
+  await sendKeyed(['a', 'b']);
+  for (const given of await member.pull()) await member.settle('FAILED', [given], { error: 'x'.repeat(2000) });
+  expect((await rig.broker.progress('g')).stuck.map(({ lastError }) => lastError.length)).toEqual([2000, 64]);
+});
+
+test('notices do not pile up for a member that is not reading', async () => {
+  const deaf = await rig.connect().join({ ...queue, memberId: 'deaf' });
+  await rig.broker.send('t', Array(1024).fill('x'));
+  const settlement = settlementOf('EXTENDED', await deaf.pull(wide), { timeoutMs: 1000 });
+  deaf.consumer.stream.pause();
+  const extendOften = async () => {
+    for (let calls = 0; calls < 1500; calls++) await rig.broker.call('Settle', { settlement, memberId: 'deaf' });
+  };
+  await expect(extendOften()).rejects.toMatchObject({ code: 'BUSY' });
+});
