@@ -1,5 +1,6 @@
 import { crc32 } from 'node:zlib';
 import type { GroupSpec, QueueRef, RetryPolicy, TopicSpec } from './generated/wire';
+import { LIMITS } from './limits';
 import { deadLetterTopic } from './names';
 
 const SECOND = 1000;
@@ -44,6 +45,14 @@ export const deadLetterSpec = (group: GroupSpec): TopicSpec => ({
   deletion: null,
   keptFrom: null,
 });
+
+/** The name of the topic, with this id, in which a broker keeps the messages of a deleted one. */
+export function keptTopicName(deletedTopic: string, id: string): string {
+  const suffix = `.kept-${id.slice(0, 8)}`;
+  return deletedTopic.slice(0, LIMITS.nameCharacters - suffix.length) + suffix;
+}
+
+export const isKeptTopicName = (topic: string): boolean => /\.kept-[0-9a-f]{8}$/.test(topic);
 
 export const queueOfOrderKey = ({ orderSlots }: TopicSpec, orderKey: string): QueueRef | undefined =>
   orderSlots[crc32(orderKey) % orderSlots.length];

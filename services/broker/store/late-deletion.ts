@@ -1,6 +1,5 @@
 import type { TopicSpec } from '../../protocol/generated/wire';
-import { LIMITS } from '../../protocol/limits';
-import { MAX_RETENTION_MS, SPEC_CHANGE_WAIT_MS } from '../../protocol/specs';
+import { keptTopicName, MAX_RETENTION_MS, SPEC_CHANGE_WAIT_MS } from '../../protocol/specs';
 import type { Random } from '../../runtime/random';
 import type { Core } from './core';
 import { WITHDRAWN } from './state/queue';
@@ -42,10 +41,9 @@ export function topicToKeep(
   if (newestStoredAtMs(core, topic.id) <= answeredAtMs) return undefined;
 
   const id = broker.random.id();
-  const suffix = `.kept-${id.slice(0, 8)}`;
   return {
     ...topic,
-    name: topic.name.slice(0, LIMITS.nameCharacters - suffix.length) + suffix,
+    name: keptTopicName(topic.name, id),
     id,
     orderSlots: [],
     retentionMs: MAX_RETENTION_MS,

@@ -1,3 +1,4 @@
+import { isKeptTopicName } from '../../protocol/specs';
 import { formatDuration, formatSize } from '../../runtime/units';
 import type { BrokerStatus, ClusterStatus } from './cluster-status';
 import { count } from './wording';
@@ -107,7 +108,8 @@ export function* topicFindings(
   if (topic?.readable === false) {
     yield { cause, problem: `Topic "${name}" refuses reads.`, remedy: `Run: holdmq topic update ${name} --readable` };
   }
-  if (topic?.writable === false) {
+  // A kept topic is meant to take no sends, and namesrv reports it with the right remedy.
+  if (topic?.writable === false && !isKeptTopicName(name)) {
     yield { cause, problem: `Topic "${name}" refuses sends.`, remedy: `Run: holdmq topic update ${name} --writable` };
   }
   const overdue = topic?.knownOverdueTransactions;

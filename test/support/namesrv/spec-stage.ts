@@ -1,3 +1,4 @@
+import { Admin, Cluster } from '../../../services';
 import { Store } from '../../../services/broker/store/store';
 import { MemoryRegistry } from '../../../services/namesrv/registry/memory-registry';
 import { HoldMQError } from '../../../services/protocol/errors';
@@ -82,6 +83,7 @@ export class SpecStage {
     );
 
   pass = (durationMs: number) => this.world.scheduler.sleep(durationMs);
+  admin = () => new Admin({ cluster: new Cluster({ namesrv: addressOf(this.namesrvs[0].name) }, this.#client) });
   storeOf = (broker: Node) => this.#stores.get(broker.name);
 
   call = (method: string, request = {}, namesrv = this.namesrvs[0]) =>

@@ -9,6 +9,7 @@ let stage: SpecStage;
 const createTopic = async (topic: string, settings = {}) =>
   (await stage.call('CreateTopic', { topic, settings })).topic;
 const describeCluster = () => stage.call('DescribeCluster');
+const findings = async () => (await stage.admin().diagnose()).map(({ problem }) => problem);
 const setState = (broker: string, state: string) =>
   stage.call('SetBrokerState', { broker, state: `BROKER_STATE_${state}` });
 
@@ -63,6 +64,7 @@ test('sends to a topic that was deleted and made again are kept, and a conflict 
     expect(topics).toMatchObject([second, { keptFrom: { topic: 'orders', broker: 'a' } }]);
     const kept = topics[1];
     expect(problems).toMatchObject([{ code: 'CONFLICT', remedy: expect.stringContaining(`delete ${kept.name}`) }]);
+    expect(await findings()).toEqual([expect.stringContaining('after its deletion')]);
     await stage.send(a, 'orders', 'new');
     expect([await stage.messageIds(a, kept.id), await stage.messageIds(a, second.id)]).toEqual([['late'], ['new']]);
     await stage.call('DeleteTopic', { topic: kept.name });
@@ -93,6 +95,7 @@ test('a change to a group spares a subscription that only an absent broker knows
     expect((await describeCluster()).problems).toMatchObject([
       { code: 'RETENTION_HELD', remedy: expect.stringContaining('retire b') },
     ]);
+    expect(await findings()).toContainEqual(expect.stringContaining('no broker deletes any message'));
     await bringBack(b);
     expect(await describeCluster()).toMatchObject({
       groups: [{ paused: true, subscriptions: [{ topicId }] }],
