@@ -29,6 +29,8 @@ export interface ConsumeStreamListener {
   /** The stream is lost, with every request that it had not answered. */
   onClose(error: HoldMQError): void;
   onFrame(frame: wire.ConsumeResponse): void;
+  /** namesrv says that the broker, which had said that it was stopping, is back. */
+  onBack(): void;
   /** The broker heard the stream after this monotonic time. */
   onHeard(sinceMs: number): void;
 }
@@ -122,6 +124,7 @@ export class ConsumeStream {
 
   /** A stream that found the restarted broker before namesrv told of it is left alone. */
   #renewed(): void {
+    if (this.#goingAway) this.listener.onBack();
     if (!this.open) this.#stream.dial();
     else if (!this.#answered || this.#goingAway) this.#redial(this.#trouble('UNAVAILABLE', 'has restarted'));
     else this.#probe();

@@ -10,6 +10,9 @@ import type { Failures } from './failures';
 import { GroupMember, type MemberListener, type MemberTerms } from './member';
 import type { SubscriptionQueues } from './subscription-queues';
 
+/** A member times its session from when it hears of the restart, and must stop its handlers before the broker gives up. */
+const RESTART_NEWS_MS = 2000;
+
 export interface SessionsListener {
   /** The member has no stream any more. */
   onDisconnected(member: GroupMember): void;
@@ -61,9 +64,9 @@ export class Sessions {
     return this.#members.get(id);
   }
 
-  /** A member from before the restart. It gets its session timeout to come back in. */
+  /** A member from before the restart. It gets a little more than its session timeout to come back in. */
   inherit({ id, sessionTimeoutMs }: StoredMember): void {
-    this.disconnect(this.#add(new GroupMember(id, sessionTimeoutMs, true)), sessionTimeoutMs);
+    this.disconnect(this.#add(new GroupMember(id, sessionTimeoutMs, true)), sessionTimeoutMs + RESTART_NEWS_MS);
   }
 
   /** Throws if `admit` would be refused. */

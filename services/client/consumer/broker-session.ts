@@ -100,6 +100,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
   #surplusIsSent = false;
   #resumes = false;
   #joins = 0;
+  #joinIsLateAtMs = Infinity;
   #lastRequestId = 0;
   #nextDeadlineMs = Infinity;
 
@@ -208,6 +209,8 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
 
   onAlarm(nowMs: number): void {
     if (nowMs >= this.#nextDeadlineMs) this.#timeOutDeliveries(nowMs);
+    if (this.#phase === 'joining' && nowMs >= this.#joinIsLateAtMs) this.#onJoinLate();
+    if (this.#phase === 'joining') this.host.ringBy(this.#joinIsLateAtMs);
     if (this.#pull.hasTimedOut(nowMs)) this.#dropPull();
     this.host.ringBy(this.#nextDeadlineMs);
     this.host.onOutput(this);
@@ -270,19 +273,29 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     const acks = this.#acks.send(this.#nextRequestId);
     if (acks.length > 0) request.acks = acks;
     if (this.#phase === 'joined') this.#drainJoined(request, nowMs, budget, sharers);
-    else if (this.#phase === 'away' || (this.#phase === 'out' && this.#plan.wanted)) this.#drainJoin(request);
+    else if (this.#phase === 'away' || (this.#phase === 'out' && this.#plan.wanted)) this.#drainJoin(request, nowMs);
     if (Object.keys(request).length === 0) return undefined;
     request.sessionId = this.id;
     return request;
   }
 
-  #drainJoin(request: wire.SessionRequestInput): void {
+  #drainJoin(request: wire.SessionRequestInput, nowMs: number): void {
     const held = this.buffer.declaration();
     request.join = { ...this.host.describeJoin(), sequence: ++this.#joins, resume: this.#resumes, held };
     request.settlements = this.#settlements.send(SETTLEMENTS_PER_REQUEST, this.#nextRequestId);
     // The join takes back all that is not declared, so a settlement that came after it could hit a new delivery.
     this.#settlements.failUnsent(takenBack());
     this.#enter('joining');
+    this.#joinIsLateAtMs = nowMs + 2 * TIMING.silenceMs;
+    this.host.ringBy(this.#joinIsLateAtMs);
+  }
+
+  /** The stream would have been dropped by now if the broker were silent, so it does not understand. */
+  #onJoinLate(): void {
+    const problem = `Broker ${quote(this.broker)} does not answer this member's join.`;
+    this.#joinIsLateAtMs = Infinity;
+    this.refusal = this.host.warn(new HoldMQError('UNAVAILABLE', problem, 'If it runs HoldMQ 0.1.0, upgrade it.'));
+    this.host.onChange(this);
   }
 
   #drainJoined(request: wire.SessionRequestInput, nowMs: number, budget: PullBudget, sharers: number): void {

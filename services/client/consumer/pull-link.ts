@@ -49,6 +49,7 @@ export abstract class PullLink<P extends Puller<Request>, Request> {
       onOpen: () => this.pullers.forEach((puller) => onOutput(puller)),
       onFrame: (frame) => this.onFrame(frame, clock.monotonicMs()),
       onHeard: (sinceMs) => this.onHeard(sinceMs, clock.monotonicMs()),
+      onBack: () => this.onBack?.(clock.monotonicMs()),
       onClose: (error) => this.onLost(error, clock.monotonicMs()),
     });
   }
@@ -62,6 +63,8 @@ export abstract class PullLink<P extends Puller<Request>, Request> {
   }
 
   protected abstract onFrame(frame: ConsumeResponse, nowMs: number): void;
+
+  protected onBack?(nowMs: number): void;
 
   protected onHeard(sinceMs: number, nowMs: number): void {
     this.trouble = undefined;

@@ -27,6 +27,8 @@ export class SessionLink extends PullLink<BrokerSession, SessionRequestInput> {
   trustedUntilMs = 0;
   /** When running handlers are aborted. Infinity if that has been done, or the broker was never heard. */
   #fenceAtMs = Infinity;
+  /** A broker that was stopping keeps the sessions while it is away, but only until this time now that it is back. */
+  #backFenceAtMs = Infinity;
 
   constructor(
     cluster: Cluster,
@@ -50,8 +52,14 @@ export class SessionLink extends PullLink<BrokerSession, SessionRequestInput> {
     const lapsed = nowMs >= this.trustedUntilMs;
     this.trustedUntilMs = sinceMs + this.sessionTimeoutMs / 2;
     this.#fenceAtMs = sinceMs + this.sessionTimeoutMs;
+    this.#backFenceAtMs = Infinity;
     this.timers.ringBy(this.#fenceAtMs);
     if (lapsed) for (const session of this.pullers.values()) session.offerReady();
+  }
+
+  protected override onBack(nowMs: number): void {
+    this.#backFenceAtMs = nowMs + this.sessionTimeoutMs;
+    this.timers.ringBy(this.#backFenceAtMs);
   }
 
   protected override onLost(error: HoldMQError, nowMs: number): void {
@@ -64,14 +72,15 @@ export class SessionLink extends PullLink<BrokerSession, SessionRequestInput> {
   }
 
   protected override onAlarm(nowMs: number): void {
-    if (nowMs >= this.#fenceAtMs) this.#fence();
-    this.timers.ringBy(this.#fenceAtMs);
+    if (nowMs >= this.#backFenceAtMs || (nowMs >= this.#fenceAtMs && !this.stream.goingAway)) this.#fence();
+    else if (nowMs >= this.#fenceAtMs) this.#fenceAtMs = Infinity;
+    this.timers.ringBy(Math.min(this.#fenceAtMs, this.#backFenceAtMs));
     super.onAlarm(nowMs);
   }
 
   #fence(): void {
     this.#fenceAtMs = Infinity;
-    if (this.stream.goingAway) return;
+    this.#backFenceAtMs = Infinity;
     const problem = `Broker ${quote(this.broker)} is out of touch, so its messages may have gone to another member.`;
     const cause = this.trouble?.message ?? 'See: holdmq cluster status';
     const reason = this.listener.onFenced(new HoldMQError('LEASE_LOST', problem, cause));

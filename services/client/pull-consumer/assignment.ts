@@ -1,11 +1,12 @@
 import { HoldMQError, quote, topicNotFound } from '../../protocol/errors';
-import type { Filter, StartMark } from '../../protocol/generated/wire';
+import type { Filter } from '../../protocol/generated/wire';
 import type { Cluster } from '../cluster/cluster';
 import type { Route, TopicRoute } from '../cluster/route';
 import type { MessageQueue } from '../received-message';
 import { GroupCursors } from './group-cursor';
-import type { Place, QueueReader } from './queue-reader';
+import type { QueueReader } from './queue-reader';
 import type { ReaderDriver } from './reader-driver';
+import { ReaderStart, type FixedPosition } from './reader-start';
 
 export type QueueName = Pick<MessageQueue, 'broker' | 'queueId'>;
 
@@ -15,18 +16,13 @@ export interface Plan {
   /** Undefined means all, those to come included. */
   readonly queues: readonly QueueName[] | undefined;
   readonly group: string | undefined;
-  readonly start: readonly StartMark[];
+  readonly start: FixedPosition;
 }
 
 const keyOf = ({ broker, queueId }: QueueName): string => `${broker}/${queueId}`;
 
 export const queuesOf = ({ topic, brokers }: TopicRoute): QueueName[] =>
   brokers.flatMap(({ name }) => Array.from({ length: topic.queues }, (_, queueId) => ({ broker: name, queueId })));
-
-function placeOf(marks: readonly StartMark[], { broker, queueId }: QueueName): Place {
-  const mark = marks.find((candidate) => candidate.broker === broker);
-  return { offset: mark?.offsets[queueId], runId: mark?.runId };
-}
 
 /** The queues that a PullConsumer reads of one topic, kept in step with its route. */
 export class Assignment {
@@ -36,7 +32,7 @@ export class Assignment {
   readonly #chosen: ReadonlySet<string> | undefined;
   readonly #stopWatching: () => void;
   #topicId: string;
-  #start: readonly StartMark[];
+  #start: ReaderStart;
 
   constructor(
     readonly plan: Plan,
@@ -46,7 +42,7 @@ export class Assignment {
   ) {
     this.#chosen = plan.queues && new Set(plan.queues.map(keyOf));
     this.#topicId = route.topic.id;
-    this.#start = plan.start;
+    this.#start = new ReaderStart(cluster, plan.start, this.#report);
     this.#stopWatching = cluster.watchRoute(plan.topic, {
       onRoute: (next) => {
         this.#follow(next);
@@ -70,9 +66,13 @@ export class Assignment {
     return this.#readers.get(keyOf(queue));
   }
 
-  seek(marks: readonly StartMark[]): void {
-    this.#start = marks;
-    for (const reader of this.#readers.values()) reader.seek(placeOf(marks, reader.queue));
+  seek(position: FixedPosition): void {
+    const former = this.#start;
+    this.#start = new ReaderStart(this.cluster, position, this.#report);
+    for (const reader of this.#readers.values()) {
+      former.remove(reader);
+      this.#start.add(reader);
+    }
   }
 
   async commit(): Promise<void> {
@@ -84,12 +84,14 @@ export class Assignment {
     this.#keepOnly(new Set());
   }
 
+  readonly #report = (error: HoldMQError): void => this.driver.report(error);
+
   #follow({ topic, brokers }: Route): void {
     if (topic?.id !== this.#topicId) {
       // A topic made again under this name is read from its beginning.
       if (this.#readers.size > 0) this.driver.report(topicNotFound(this.plan.topic));
       this.#keepOnly(new Set());
-      this.#start = [];
+      this.seek({ marks: [] });
     }
     if (!topic) return;
     this.#topicId = topic.id;
@@ -102,10 +104,9 @@ export class Assignment {
     const { topic, filter, group } = this.plan;
     const reader = this.driver.open({ topic, ...queue }, filter);
     this.#readers.set(keyOf(queue), reader);
-    if (group === undefined) return reader.seek(placeOf(this.#start, queue));
+    if (group === undefined) return this.#start.add(reader);
     const { broker } = queue;
-    const report = (error: HoldMQError): void => this.driver.report(error);
-    const cursors = this.#cursors.get(broker) ?? new GroupCursors(this.cluster, { group, topic, broker }, report);
+    const cursors = this.#cursors.get(broker) ?? new GroupCursors(this.cluster, { group, topic, broker }, this.#report);
     this.#cursors.set(broker, cursors);
     cursors.add(reader);
   }
@@ -114,6 +115,7 @@ export class Assignment {
     for (const [key, reader] of this.#readers) {
       if (keys.has(key)) continue;
       this.driver.remove(reader);
+      this.#start.remove(reader);
       this.#cursors.get(reader.broker)?.remove(reader);
       this.#readers.delete(key);
     }

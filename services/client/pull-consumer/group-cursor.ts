@@ -1,10 +1,8 @@
-import { asHoldMQError, type HoldMQError } from '../../protocol/errors';
+import type { HoldMQError } from '../../protocol/errors';
 import { BROKER_SERVICE } from '../../protocol/services';
-import { backoffMs } from '../../runtime/backoff';
-import { nextTurn, sleep } from '../../runtime/clock';
 import type { Cluster } from '../cluster/cluster';
-import { mayPass } from '../cluster/route';
 import type { QueueReader } from './queue-reader';
+import { WaitingReaders } from './waiting-readers';
 
 interface Cursor {
   readonly token: string;
@@ -15,25 +13,30 @@ interface Cursor {
 /** A group's cursors on one topic and broker: where its readers start, and what `commit` moves. */
 export class GroupCursors {
   readonly #cursors = new Map<QueueReader, Cursor>();
-  /** The readers whose cursors the broker has yet to give. */
-  readonly #waiting = new Set<QueueReader>();
-  #isAsking = false;
+  readonly #waiting: WaitingReaders<Cursor>;
 
   constructor(
     private readonly cluster: Cluster,
     private readonly names: { readonly group: string; readonly topic: string; readonly broker: string },
-    private readonly report: (error: HoldMQError) => void,
-  ) {}
+    report: (error: HoldMQError) => void,
+  ) {
+    const { group, topic, broker } = names;
+    const ask = async (): Promise<Cursor[]> =>
+      (await cluster.callBroker(topic, broker, BROKER_SERVICE.GetCursors, { group, topic })).cursors;
+    const start = (reader: QueueReader, cursor: Cursor): void => {
+      this.#cursors.set(reader, { ...cursor });
+      if (!reader.started) reader.seek({ offset: cursor.floor });
+    };
+    this.#waiting = new WaitingReaders(ask, start, report, cluster.environment);
+  }
 
-  /** The readers that are added together share one question to the broker. */
   add(reader: QueueReader): void {
     this.#waiting.add(reader);
-    if (!this.#isAsking) void this.#askUntilAnswered();
   }
 
   remove(reader: QueueReader): void {
     this.#cursors.delete(reader);
-    this.#waiting.delete(reader);
+    this.#waiting.remove(reader);
   }
 
   /** Acknowledges all that lies before each reader's position. */
@@ -46,33 +49,5 @@ export class GroupCursors {
     const ack = { cursorToken: cursor.token, ranges: [cursor.floor, position] };
     await this.cluster.callBroker(this.names.topic, this.names.broker, BROKER_SERVICE.Settle, { ack });
     cursor.floor = Math.max(cursor.floor, position);
-  }
-
-  async #askUntilAnswered(): Promise<void> {
-    const { clock, random } = this.cluster.environment;
-    this.#isAsking = true;
-    await nextTurn(clock);
-    for (let failures = 1; this.#waiting.size > 0; failures++) {
-      try {
-        await this.#startReaders([...this.#waiting]);
-      } catch (thrown) {
-        const error = asHoldMQError(thrown);
-        if (this.#waiting.size > 0 && !mayPass(error) && error.code !== 'GROUP_NOT_FOUND') this.report(error);
-      }
-      if (this.#waiting.size > 0) await sleep(clock, backoffMs(random, failures));
-    }
-    this.#isAsking = false;
-  }
-
-  /** A reader goes on waiting if the broker has not heard of its queue yet. */
-  async #startReaders(readers: readonly QueueReader[]): Promise<void> {
-    const { group, topic, broker } = this.names;
-    const { cursors } = await this.cluster.callBroker(topic, broker, BROKER_SERVICE.GetCursors, { group, topic });
-    for (const reader of readers) {
-      const cursor = cursors[reader.queue.queueId];
-      if (!cursor || !this.#waiting.delete(reader)) continue;
-      this.#cursors.set(reader, { ...cursor });
-      if (!reader.started) reader.seek({ offset: cursor.floor });
-    }
   }
 }

@@ -7,10 +7,11 @@ import { readProgress } from '../admin/group-progress';
 import { visitorFilter } from '../admin/visitor-filter';
 import { REQUEST_TIMEOUT_MS, type Cluster } from '../cluster/cluster';
 import type { TopicRoute } from '../cluster/route';
-import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
+import { parseStartPosition, type StartPosition } from '../cluster/start-position';
 import { filterOption, invalidOption, type MessageFilter } from '../options';
 import { refuseUnknownOptions } from '../unknown-names';
 import { queuesOf, type Plan, type QueueName } from './assignment';
+import { fixPosition } from './reader-start';
 
 export interface AssignOptions {
   /** Tags such as `'paid || refunded'`, or `{ sql }`. Default: all messages. */
@@ -39,7 +40,7 @@ function checkQueues(queues: unknown, route: TopicRoute): readonly QueueName[] |
 
 /** A commit acknowledges what the filter passed over, and what members are working on: both must be ruled out. */
 async function subscribe(cluster: Cluster, group: string, { topic, filter, start }: Plan): Promise<void> {
-  const request = { group, topic, filter, start: [...start] };
+  const request = { group, topic, filter, start: [...start.marks] };
   await cluster.namesrv.callUntil(NAMESRV_SERVICE.EnsureSubscription, request, REQUEST_TIMEOUT_MS);
   const progress = await readProgress(new AdminLink(cluster, REQUEST_TIMEOUT_MS), group);
   visitorFilter(progress, topic, filter, 'use another group');
@@ -62,7 +63,7 @@ export async function planAssignment(
   // For a group, namesrv does this, as it knows which filter the group has already.
   if (group === undefined) refuseMistakenTags(filter);
   const from = parseStartPosition(options.from ?? 'earliest', cluster.environment.clock.nowMs());
-  const start = await startMarks(cluster, topic, from, { firstUse: true });
+  const start = await fixPosition(cluster, topic, from, { firstUse: true });
   const route = await cluster.route(topic, { firstUse: true });
   const plan = { topic, filter, group, start, queues: checkQueues(options.queues, route) };
   if (group !== undefined) await subscribe(cluster, group, plan);

@@ -1,7 +1,7 @@
 import { HoldMQError, quote } from '../../protocol/errors';
 import { checkReadableTopic } from '../../protocol/names';
 import { useCluster, type ClientOptions, type Cluster } from '../cluster/cluster';
-import { parseStartPosition, startMarks, type StartPosition } from '../cluster/start-position';
+import { parseStartPosition, type StartPosition } from '../cluster/start-position';
 import { integerOption, invalidOption } from '../options';
 import { resolvePullSettings, type PullOptions, type PullSettings } from '../pull-settings';
 import type { MessageQueue, ReceivedMessage } from '../received-message';
@@ -10,6 +10,7 @@ import { Assignment, queuesOf } from './assignment';
 import { planAssignment, type AssignOptions } from './plan';
 import type { Gap, QueueReader } from './queue-reader';
 import { ReaderDriver } from './reader-driver';
+import { fixPosition } from './reader-start';
 
 interface GapOptions {
   /** Told when messages were deleted before they were read, or a queue was cut back. Default: log a warning. */
@@ -98,7 +99,7 @@ export class PullConsumer implements AsyncIterable<ReceivedMessage> {
         throw invalidOption('position', to, 'An offset needs a queue; for a time, give a Date.');
       const assignment = this.#assignment(target);
       const position = parseStartPosition(to, this.#cluster.environment.clock.nowMs());
-      assignment.seek(await startMarks(this.#cluster, target, position));
+      assignment.seek(await fixPosition(this.#cluster, target, position));
     });
   }
 

@@ -209,3 +209,16 @@ test('a broker that is away never looks like an empty topic', async () => {
   await cluster.brokers[1].start();
   await eventually(() => expect(consumer.behind).toBeUndefined());
 });
+
+test('a broker that is down when reading starts at the latest replays nothing when it is back', async () => {
+  const sendToAll = (body: string) =>
+    Promise.all(numbers(200).map((orderKey) => producer.send({ topic, body, orderKey })));
+  await sendToAll('old');
+  await cluster.brokers[1].stop();
+  await eventually(async () => expect((await admin.brokers.get('broker-1')).up).toBe(false));
+  const consumer = newConsumer();
+  await consumer.assign(topic, { from: 'latest' });
+  await (await cluster.brokers[1].start()).ready();
+  await sendToAll('new');
+  expect(await read(consumer, 200)).toEqual(new Array(200).fill('new'));
+});
