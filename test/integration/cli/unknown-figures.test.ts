@@ -19,7 +19,7 @@ beforeEach(async () => {
 });
 afterEach(() => mq.destroy());
 
-const problems = async () => (await mq.admin.diagnose()).map(({ problem }) => problem).join('\n');
+const problems = async (options = {}) => (await mq.admin.diagnose(options)).map(({ problem }) => problem).join('\n');
 
 /** Returns how many of them broker-0 got. */
 async function sendToBoth(count: number) {
@@ -41,7 +41,9 @@ describe('with a broker down', () => {
     await loseSecondBroker();
     expect(await problems()).toContain(`where at least ${known} messages can be read`);
     await mq.consume(topic, { group, concurrency: 1, pullThresholdForQueue: 1 }, hang);
-    await eventually(async () => expect(await problems()).toContain(`The lag is at least ${known} messages.`));
+    await eventually(async () =>
+      expect(await problems({ stuckAfterMs: 0 })).toContain(`The lag is at least ${known} messages,`),
+    );
     expect((await mq.admin.status()).topics).toMatchObject([{ stored: null, messagesIn: null, messagesOut: null }]);
     expect(await mq.admin.transactions.list()).toMatchObject({ total: null, knownTotal: 0 });
     const { stdout } = await mq.cluster.run(['transaction', 'list']);
