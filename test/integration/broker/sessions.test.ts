@@ -129,11 +129,11 @@ describe('a restart', () => {
     expect(bodies(await next.given)).toEqual(['3', '4']);
   });
 
-  test('a member is waited for as long as its session timeout, a late claim is refused, and epochs only rise', async () => {
+  test('a member is waited for 2 s beyond its session timeout, a late claim is refused, and epochs only rise', async () => {
     const { given } = await holder({ sessionTimeoutMs: 30_000 });
     await rig.restart();
     const next = await waiter();
-    await rig.advance(29_999, next.member);
+    await rig.advance(31_999, next.member);
     expect(await rig.broker.heldPulls()).toBe(1);
     rig.clock.advance(1);
     expect((await next.given)[0].epoch).toBeGreaterThan(given[0].epoch);
