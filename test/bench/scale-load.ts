@@ -1,6 +1,7 @@
 // Load for scale.ts. It speaks the broker's protocol itself, so that the figures are the broker's.
 import { setTimeout } from 'node:timers/promises';
 import { KIB } from '../../services/protocol/limits';
+import { countInRanges } from '../../services/protocol/ranges';
 import { Channel } from '../../services/runtime/rpc/channel';
 import { ClientSecurity } from '../../services/runtime/security/client-security';
 import { BROKER_SERVICE } from '../../services/protocol/services';
@@ -76,8 +77,14 @@ export const drain = (target: Target, messages: number, onBegun = () => {}) =>
     };
     let received = 0;
     let acknowledged;
-    for (let given; (given = await member.pull(limits)).length > 0; received += given.length)
-      acknowledged = member.ack(...given);
+    // Decoding the messages would measure this process.
+    member.onLeased = ({ cursorToken, runs }) => {
+      const ranges = runs.flatMap(({ firstOffset, messages: run }) => [firstOffset, firstOffset + run.length]);
+      received += countInRanges(ranges);
+      acknowledged = member.acks({ held: [{ cursorToken, ranges }] });
+    };
+    do await member.pull(limits);
+    while (!member.caughtUp);
     await acknowledged;
     const tookMs = performance.now() - startedAtMs;
     await member.leave();

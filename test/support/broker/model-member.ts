@@ -78,6 +78,8 @@ export class ModelMember {
   forget() {
     this.#phase = 'gone';
     this.model.members.delete(this);
+    // No handler is running what it has already given up.
+    this.model.checker.remove(this.#settling());
     this.model.checker.abandon(this.#held());
   }
 
@@ -86,18 +88,23 @@ export class ModelMember {
   }
 
   onBrokerGone() {
-    const { checker, orderly, rig } = this.model;
+    const { checker, rig } = this.model;
     this.#sequence++;
     this.#phase = 'away';
     // A session that was about to end may have done so.
     this.expiresAtMs = Math.min(this.expiresAtMs, rig.clock.nowMs() + TIMING.silenceMs);
     checker.remove(this.#held().filter(({ unseen }) => unseen));
-    for (const { kind, given } of this.#unanswered.values()) {
-      if (kind !== 'ACK') checker.remove(checker.withFollowers(this.id, given, orderly));
-    }
+    checker.remove(this.#settling());
   }
 
   #held = () => this.model.checker.heldBy(this.id);
+
+  /** What its unanswered settlements will take from it. */
+  #settling(): Out[] {
+    const { checker, orderly } = this.model;
+    const settlements = [...this.#unanswered.values()].filter(({ kind }) => kind !== 'ACK');
+    return settlements.flatMap(({ given }) => checker.withFollowers(this.id, given, orderly));
+  }
 
   /** The messages that wait behind no other. */
   #startable(): Out[] {
@@ -106,8 +113,7 @@ export class ModelMember {
     const waiting = new Set(
       held.flatMap((out) => checker.withFollowers(this.id, [out], orderly).filter((each) => each !== out)),
     );
-    const doomed = [...this.#unanswered.values()].filter(({ kind }) => kind !== 'ACK');
-    for (const { given } of doomed) for (const out of checker.withFollowers(this.id, given, orderly)) waiting.add(out);
+    for (const out of this.#settling()) waiting.add(out);
     return held.filter((out) => !waiting.has(out));
   }
 
@@ -125,7 +131,7 @@ export class ModelMember {
     const { catalog, store, logger } = parts.context;
     // Outcomes that the old stream still owes would go unseen.
     const unsettled = [...this.#unanswered.values()].filter(({ kind }) => kind !== 'ACK');
-    for (const { given } of unsettled) checker.remove(checker.withFollowers(this.id, given, orderly));
+    checker.remove(this.#settling());
     checker.remove(this.#held().filter(({ unseen }) => unseen));
     this.#stream = new MemberStream(1, transport, parts.groups, parts.groupCalls, catalog, store, logger, () => {});
     [this.#phase, this.#isDeaf, this.#pullId, this.expiresAtMs, this.#resets] = [

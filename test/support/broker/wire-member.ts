@@ -63,10 +63,7 @@ export class WireMember {
 
   onEvent({ joined, leased, pullEnd, outcome, recall, notice, position, ended, reset }) {
     if (joined) this.#joined.resolve(this);
-    if (leased) {
-      this.#given.push(...givenIn(leased));
-      this.missed += leased.missed;
-    }
+    if (leased) this.onLeased(leased);
     if (pullEnd) {
       this.caughtUp = pullEnd.caughtUp;
       this.consumer.onAnswer({ requestId: pullEnd.requestId, given: this.#given.splice(0) });
@@ -80,6 +77,11 @@ export class WireMember {
       this.#ended.resolve(ended);
       this.#joined.reject(errorFromWire(ended));
     }
+  }
+
+  onLeased(leased) {
+    this.#given.push(...givenIn(leased));
+    this.missed += leased.missed;
   }
 
   send(request: object) {
