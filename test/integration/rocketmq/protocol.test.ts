@@ -163,6 +163,22 @@ test("a SimpleConsumer's message stays invisible when its gateway is killed", as
   expect((await rig.admin.groups.progress(place.group)).deadLetters).toBe(0);
 });
 
+test('a message with which its PushConsumer keeps dying becomes a dead letter, and its neighbour does not', async () => {
+  const { message, send, receive, place, poll, clientId } = await open();
+  await rig.admin.groups.update(place.group, { maxAttempts: 1 });
+  await send(message('poison', { messageGroup: 'key' }), message('neighbour', { messageGroup: 'key' }));
+  for (let crashes = 0; crashes < 3; crashes++) {
+    const dying = { clientId: `${clientId}-${crashes}` };
+    const frames = await call('ReceiveMessage', { ...poll, autoRenew: true }, dying);
+    expect(frames.flatMap((frame) => frame.message?.body.toString() ?? [])).toEqual(['poison']);
+    // Its stream closes, and it is never heard of again.
+    await call('Telemetry', {}, dying);
+  }
+  expect(await receive()).toMatchObject([{ text: 'neighbour', deliveryAttempt: 1 }]);
+  const { messages } = await rig.admin.deadLetters.list(place.group);
+  expect(messages.map(({ failure }) => failure.lastError)).toEqual([expect.stringMatching(/^CONSUMER_CRASHED/)]);
+});
+
 test('a forward to the dead letters succeeds however often it is repeated', async () => {
   const { message, send, receive, place } = await open();
   await send(message('hopeless'));
