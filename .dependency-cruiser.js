@@ -23,6 +23,14 @@ module.exports = {
       to: { path: '^services/broker/(?!store/)|^services/runtime/rpc/|@grpc/' },
     },
     {
+      name: 'groups-know-no-protocol',
+      severity: 'error',
+      from: { path: '^services/broker/groups/' },
+      to: {
+        path: '^services/broker/(member-stream|consume-session|session-requests|group-calls)|^services/runtime/rpc/|@grpc/',
+      },
+    },
+    {
       name: 'no-cycles',
       severity: 'error',
       from: {},
