@@ -144,14 +144,25 @@ function upgradeTopic(topic: TopicSpec): TopicSpec {
   return { ...topic, settingVersions, deletion: topic.deletion ?? null, keptFrom: topic.keptFrom ?? null };
 }
 
+const upgradeSubscription = (subscription: Subscription, group: GroupSpec): Subscription => ({
+  ...subscription,
+  version: subscription.version ?? 0,
+  filterVersion: group.version,
+  startVersion: FIRST_VERSION_LIMIT + subscription.generation,
+});
+
+const lacksVersions = ({ version }: Partial<Subscription>): boolean => version === undefined;
+
 function upgradeGroup(group: GroupSpec): GroupSpec {
-  if (!hasOneVersion(group)) return group;
-  const subscriptions = group.subscriptions.map((subscription) => ({
-    ...subscription,
-    version: subscription.version ?? 0,
-    filterVersion: group.version,
-    startVersion: FIRST_VERSION_LIMIT + subscription.generation,
-  }));
+  if (!hasOneVersion(group)) {
+    // During a rolling upgrade, a replica of 0.1.0 can add a subscription to a group that another has upgraded.
+    if (!group.subscriptions.some(lacksVersions)) return group;
+    const versioned = group.subscriptions.map((each) =>
+      lacksVersions(each) ? upgradeSubscription(each, group) : each,
+    );
+    return withSubscriptions(group, versioned, group.unsubscriptions);
+  }
+  const subscriptions = group.subscriptions.map((each) => upgradeSubscription(each, group));
   const settingVersions = group.deleted ? {} : allAtVersion(GROUP_SETTINGS, group.version);
   return withSubscriptions({ ...group, settingVersions }, subscriptions, group.unsubscriptions ?? []);
 }

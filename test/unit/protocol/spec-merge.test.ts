@@ -97,3 +97,13 @@ test('of two copies from 0.1.0 the newer has its way, and its subscription outra
   const subscribedAgain = reviseGroup(unaware, { ...unaware, subscriptions }, START_MS + 5000);
   expect(mergeGroup(merged, subscribedAgain).subscriptions).toMatchObject([{ generation: 2 }]);
 });
+
+test('a subscription that a replica of 0.1.0 added to an upgraded group gets versions, which the registry can hold', () => {
+  const upgraded = mergeGroup(undefined, groupSpec('billing', [subscription('orders')], { version: START_MS }));
+  const subscriptions = [...upgraded.subscriptions, subscription('refunds', { generation: 2 })];
+  const row = { ...upgraded, version: START_MS + 1, subscriptions };
+  const merged = mergeGroup(mergeGroup(upgraded, row), row);
+  expect(merged.subscriptions[0]).toEqual(upgraded.subscriptions[0]);
+  expect(merged.subscriptions[1]).toMatchObject({ topicId: 'refunds', version: 0, filterVersion: START_MS + 1 });
+  expect(JSON.parse(JSON.stringify(merged))).toEqual(merged);
+});
