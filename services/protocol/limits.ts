@@ -34,4 +34,6 @@ export const LIMITS = {
   filterNesting: 64,
   /** Messages in one listing or search by an operator. */
   listedMessages: 1000,
+  /** A listing keeps this much of each body, so that its size does not depend on theirs. */
+  listedBodyBytes: 16 * KIB,
 } as const;

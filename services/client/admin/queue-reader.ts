@@ -1,10 +1,7 @@
-import { KIB, LIMITS } from '../../protocol/limits';
+import { LIMITS } from '../../protocol/limits';
 import { BROKER_SERVICE } from '../../protocol/services';
 import { inParallel, type AdminLink } from './admin-link';
 import { storedMessage, type StoredMessage } from './stored-message';
-
-/** A listing keeps this much of each body, so that its size does not depend on theirs. */
-const LISTED_BODY_BYTES = 16 * KIB;
 
 /** Part of a queue, from `start` up to but not including `end`. */
 export interface Stretch {
@@ -25,7 +22,7 @@ export async function readFirst(link: AdminLink, stretch: Stretch, limit: number
     for (const { firstOffset, messages: run, storedAtMs, failure } of reply.runs) {
       run.slice(0, Math.max(0, end - firstOffset)).forEach((message, index) => {
         const found = { queueId, offset: firstOffset + index, storedAtMs, message, failure, groups: [] };
-        messages.push(storedMessage(topic, broker, found, LISTED_BODY_BYTES));
+        messages.push(storedMessage(topic, broker, found, LIMITS.listedBodyBytes));
       });
     }
     next = reply.nextOffset > next ? reply.nextOffset : end;

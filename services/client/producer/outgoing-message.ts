@@ -1,5 +1,6 @@
 import { types } from 'node:util';
 import { HoldMQError, quote } from '../../protocol/errors';
+import { LIMITS } from '../../protocol/limits';
 import type { Message } from '../../protocol/message';
 import { parseTime } from '../cluster/start-position';
 import { describeValue } from '../options';
@@ -148,9 +149,17 @@ function asksForDelay(
   return deliverAt === undefined && deliverAtMs > Math.max(nowMs, storedAtMs);
 }
 
+/** A message from one of `Admin`'s listings has only the start of a long body, which would pass for the whole. */
+function refuseCutBody({ body, bodyBytes = 0 }: OutgoingMessage & { bodyBytes?: number }): void {
+  if (bodyBytes <= LIMITS.listedBodyBytes || !Buffer.isBuffer(body) || body.length !== LIMITS.listedBodyBytes) return;
+  const problem = `The message is from a listing, which has only the first ${body.length} of its ${bodyBytes} bytes.`;
+  throw new HoldMQError('INVALID_ARGUMENT', problem, 'Read it whole with admin.messages.get, or with a consumer.');
+}
+
 /** Reads what a caller passed, who may have had no compiler to check it. The id is empty if none was given. */
 export function toMessage(outgoing: OutgoingMessage, nowMs: number): Message {
   refuseUnknownFields(outgoing, nowMs);
+  refuseCutBody(outgoing);
   return {
     messageId: textOf('messageId', outgoing.messageId),
     body: bodyOf(outgoing.body),

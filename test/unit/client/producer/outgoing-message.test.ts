@@ -1,3 +1,4 @@
+import { storedMessage } from '../../../../services/client/admin/stored-message';
 import { toMessage } from '../../../../services/client/producer/outgoing-message';
 import { ReceivedMessage } from '../../../../services/client/received-message';
 import { encodeMessage } from '../../../../services/protocol/message-codec';
@@ -81,4 +82,15 @@ test('a received message can be sent again, though its own fields cannot be used
   expect(() => read({ ...received, deliverAtMs: NOW_MS + 5000 })).toThrow('Did you mean deliverAt?');
   expect(() => read({ ...received, delay: 5000 })).toThrow('Did you mean deliverAt?');
   expect(() => read({ queueId: 1 })).toThrow('has no field "queueId"');
+});
+
+test('a message from a listing is refused if the listing has cut its body', () => {
+  const listed = (bytes: number) => {
+    const message = encodeMessage(read({ body: Buffer.alloc(bytes), messageId: 'm' }));
+    const found = { message, queueId: 0, offset: 0, storedAtMs: NOW_MS, failure: null, groups: [] };
+    return storedMessage('orders', 'broker-0', found, 16_384);
+  };
+  expect(() => read(listed(16_385))).toThrow('only the first 16384 of its 16385 bytes');
+  expect(read(listed(16_384)).body).toHaveLength(16_384);
+  expect(read({ ...listed(16_385), body: 'mended' }).body.toString()).toBe('mended');
 });
