@@ -44,6 +44,7 @@ interface Sent {
 export class BrokerLink extends Link<RegisterBrokerResponseInput> {
   #status: BrokerStatus | undefined;
   #isRegistered = false;
+  #cameWithTopics = false;
   /** Specs that the catalog has not seen yet. */
   readonly #offers: Specs[] = [];
   readonly #brokerSpecs = new BrokerSpecs();
@@ -72,6 +73,7 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
     if (isFirst) {
       this.#offers.push(specs);
       this.#brokerSpecs.add(specs);
+      this.#cameWithTopics = specs.topics.length > 0;
     } else {
       this.#awaitsEcho = false;
       this.#storedStamp = this.#sent?.stamp ?? 0;
@@ -104,7 +106,9 @@ export class BrokerLink extends Link<RegisterBrokerResponseInput> {
   sendNewerSpecs(state: State, specChanges: number): boolean {
     if (!this.#isRegistered || this.#awaitsEcho || this.isOver) return false;
     const stamp = specStamp(state);
-    const knowsAll = !state.offline && unheardBrokers(state).length === 0;
+    // An emptied registry may yet hear from a broker that joined while this one was away.
+    const mayHearOfMore = state.inGrace && this.#cameWithTopics;
+    const knowsAll = !state.offline && !mayHearOfMore && unheardBrokers(state).length === 0;
     const retentionPosition = knowsAll ? this.#status!.logPosition : 0;
     const last = this.#sent;
     const isNews = last?.specChanges !== specChanges || last.stamp !== stamp;

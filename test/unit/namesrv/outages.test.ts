@@ -104,6 +104,24 @@ test('a change to a group spares a subscription that only an absent broker knows
     expect(await stage.messageIds(a, topicId, group.id)).toEqual(['unread']);
   }));
 
+test('retention waits for a broker that joined while the first one back was away', () =>
+  stage.run(['a'], async (a) => {
+    const { id: topicId } = await createTopic('orders', { retentionMs: 20_000 });
+    await stage.send(a, 'orders', 'unread');
+    await a.stop();
+    const b = stage.addBroker('b');
+    await bringBack(b);
+    await stage.call('UpdateGroup', { group: 'billing', create: true });
+    const { group } = await stage.call('EnsureSubscription', billing);
+    await stage.pass(60_000);
+    await b.stop();
+    await stage.loseRegistry();
+    await stage.start(a);
+    await stage.pass(7000);
+    await bringBack(b);
+    expect(await stage.messageIds(a, topicId, group.id)).toEqual(['unread']);
+  }));
+
 test('subscribing again on old specs neither skips the backlog nor replaces the filter', () =>
   stage.run(['a', 'b'], async (a, b) => {
     const { id: topicId } = await createTopic('orders');
