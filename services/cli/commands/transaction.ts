@@ -12,7 +12,7 @@ const DECISIONS = {
   rollback: { done: 'Rolled back', consequence: 'discarded' },
 };
 
-const BY_HANDLE = 'If several have one id, give the handle that the list shows instead.';
+const BY_HANDLE = 'If several have one id, or a broker is down, give the handle that the list shows instead.';
 
 async function list(admin: Admin, flags: AdminFlags, only: string | undefined): Promise<void> {
   const found = await admin.transactions.list(only);
@@ -27,7 +27,9 @@ async function list(admin: Admin, flags: AdminFlags, only: string | undefined): 
           { title: 'ID', cell: ({ messageId }) => messageId },
           { title: 'BROKER', cell: ({ broker }) => broker },
           { title: 'CHECKS', cell: ({ checks }) => checks },
-          ...(sharesIds ? [{ title: 'HANDLE', cell: ({ handle }: OpenTransaction) => handle }] : []),
+          ...(sharesIds || found.unreachable.length > 0
+            ? [{ title: 'HANDLE', cell: ({ handle }: OpenTransaction) => handle }]
+            : []),
         ]),
       `${count(found.knownTotal, 'open transaction')}${onThoseThatAnswered(found)}.`,
     ),

@@ -44,7 +44,7 @@ export class TransactionAdmin {
     return { transactions, total: wholeTotal({ unreachable }, knownTotal), knownTotal, unreachable };
   }
 
-  /** An id is refused with `CONFLICT` while several open transactions have it. */
+  /** An id is refused with `CONFLICT` while several open transactions have it, and while a broker is unreachable with `UNAVAILABLE`. */
   commit(topic: string, idOrHandle: string): Promise<void> {
     return this.#end(topic, idOrHandle, true);
   }
@@ -55,10 +55,16 @@ export class TransactionAdmin {
 
   /** The token of the one open transaction with an id. Copies that a failover left on other brokers have the same. */
   async #tokenOf(topic: string, messageId: string): Promise<string> {
-    const { answers } = await this.link.askBrokers((broker) =>
+    const found = await this.link.askBrokers((broker) =>
       this.link.broker(broker, BROKER_ADMIN_SERVICE.ListTransactions, { topic, messageId }),
     );
-    const open = answers.flatMap(({ answer }) => answer.transactions).filter((each) => each.messageId === messageId);
+    requireAll(
+      found,
+      `It may have a transaction with that id, so give a handle from: holdmq transaction list ${topic}`,
+    );
+    const open = found.answers
+      .flatMap(({ answer }) => answer.transactions)
+      .filter((each) => each.messageId === messageId);
     const tokens = new Set(open.map(({ token }) => token));
     if (tokens.size <= 1) return open[0]?.token ?? '';
     const problem = `Topic ${quote(topic)} has ${tokens.size} open transactions with the id ${quote(messageId)}.`;

@@ -48,6 +48,7 @@ describe('with a broker down', () => {
     expect(await mq.admin.transactions.list()).toMatchObject({ total: null, knownTotal: 0 });
     const { stdout } = await mq.cluster.run(['transaction', 'list']);
     expect(stdout).toBe('0 open transactions on the brokers that answered.\n');
+    await expect(mq.admin.transactions.commit(topic, 'some-id')).rejects.toThrow('so give a handle');
   });
 
   test('the dead letters of the other are still reported, as a lower bound', async () => {
