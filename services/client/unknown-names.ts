@@ -92,3 +92,12 @@ export function refuseUnknownOptions<Options extends object>(
   const unknown = Object.keys(options).find((name) => !accepted.includes(name));
   if (unknown !== undefined) throw unknownName('INVALID_CONFIG', `${taker} has no option`, unknown, known);
 }
+
+/**
+ * The error for options that are given to a method which takes none. Anything else in that place is let through, such as
+ * the index that `forEach` adds.
+ */
+export function misplacedOptions(taker: string, extra: unknown, remedy: string): HoldMQError | undefined {
+  if (typeof extra !== 'object' || extra === null) return undefined;
+  return new HoldMQError('INVALID_CONFIG', `${taker} takes no options.`, remedy);
+}

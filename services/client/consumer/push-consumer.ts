@@ -4,6 +4,7 @@ import { useCluster, type ClientOptions, type Cluster } from '../cluster/cluster
 import { HookChain, type HookOptions } from '../hooks/hooks';
 import { describeValue, filterOption, integerOption, invalidOption, type MessageFilter } from '../options';
 import type { ReceivedMessage } from '../received-message';
+import { misplacedOptions } from '../unknown-names';
 import { ConsumerEngine } from './consumer-engine';
 import { DEFAULT_HANDLER_TIMEOUT_MS, type ConsumerOptions } from './consumer-settings';
 import { HandlerPool, type PoolOptions } from './handler-pool';
@@ -29,6 +30,11 @@ export type MessageHandler = (message: ReceivedMessage, context: HandlerContext)
 export type BatchHandler = (messages: ReceivedMessage[], context: HandlerContext) => unknown;
 
 const misuse = (problem: string, remedy: string): HoldMQError => new HoldMQError('INVALID_ARGUMENT', problem, remedy);
+
+function refuseOptions(method: string, extra: unknown): void {
+  const mistake = misplacedOptions(method, extra, 'Give them to new PushConsumer({ ... }).');
+  if (mistake) throw mistake;
+}
 
 /** A member of a consumer group that calls a handler for each of its messages. */
 export class PushConsumer {
@@ -62,8 +68,10 @@ export class PushConsumer {
   }
 
   /** Adds a topic, before or after `start`. With no filter it takes all messages. */
-  subscribe(topic: string, filter?: MessageFilter): this {
+  subscribe(topic: string, filter?: MessageFilter): this;
+  subscribe(topic: string, filter?: MessageFilter, extra?: unknown): this {
     this.#checkOpen();
+    refuseOptions('subscribe', extra);
     this.#engine.subscribe(topic, filterOption(filter));
     this.#subscribed = true;
     return this;
@@ -73,12 +81,16 @@ export class PushConsumer {
    * Resolves once it is a member of its group. It waits for a cluster that is not up yet. It rejects, and closes the
    * consumer, for what waiting cannot mend, such as a missing topic or right.
    */
-  start(handler: MessageHandler): Promise<void> {
+  start(handler: MessageHandler): Promise<void>;
+  async start(handler: MessageHandler, extra?: unknown): Promise<void> {
+    refuseOptions('start', extra);
     return this.#start(handler, undefined, (deliveries, context) => handler(deliveries[0]!.message, context));
   }
 
   /** Like `start`, with up to `consumeMessageBatchMaxSize` messages a call. */
-  startBatch(handler: BatchHandler): Promise<void> {
+  startBatch(handler: BatchHandler): Promise<void>;
+  async startBatch(handler: BatchHandler, extra?: unknown): Promise<void> {
+    refuseOptions('startBatch', extra);
     return this.#start(handler, this.#batchSize, (deliveries, context) => {
       const messages = deliveries.map(({ message }) => message);
       return handler(messages, context);

@@ -6,7 +6,7 @@ import { finishesWithin } from '../../runtime/clock';
 import { useCluster, type Cluster } from '../cluster/cluster';
 import { HookChain } from '../hooks/hooks';
 import { describeValue, integerOption } from '../options';
-import { refuseUnknownOptions } from '../unknown-names';
+import { misplacedOptions, refuseUnknownOptions } from '../unknown-names';
 import { Dispatcher } from './dispatcher';
 import { cancelScheduled, endTransaction } from './held-messages';
 import { toMessage, type OutgoingMessage, type SendResult } from './outgoing-message';
@@ -58,8 +58,10 @@ export class Producer {
   }
 
   /** Resolves once the message is on a broker's disk. Sends with one `orderKey` are stored in the order of the calls. */
-  send(message: OutgoingMessage): Promise<SendResult> {
-    return this.#send(message, undefined);
+  send(message: OutgoingMessage): Promise<SendResult>;
+  send(message: OutgoingMessage, extra?: unknown): Promise<SendResult> {
+    const mistake = misplacedOptions('send', extra, 'Put fields such as delayMs and orderKey in the message itself.');
+    return mistake ? Promise.reject(mistake) : this.#send(message, undefined);
   }
 
   /** Waits while the producer's buffer is full. Await it between sends that you do not await, to keep memory flat. */

@@ -82,6 +82,16 @@ test('one object of options serves every class, also with a shared cluster', asy
   cluster.close();
 });
 
+test('options are refused by the methods that take none', async () => {
+  const [producer, consumer] = [new Producer({ namesrv }), new PushConsumer({ namesrv, group: 'g' })];
+  const withOptions = (client, method, ...given) => client[method](...given, { delayMs: 5000 });
+  await expect(withOptions(producer, 'send', { topic: 't', body: '' })).rejects.toThrow('in the message itself');
+  expect(() => withOptions(consumer, 'subscribe', 't', 'a')).toThrow('subscribe takes no options');
+  await expect(withOptions(consumer, 'start', () => {})).rejects.toThrow('new PushConsumer');
+  await expect(withOptions(consumer, 'startBatch', () => {})).rejects.toThrow('new PushConsumer');
+  await Promise.all([producer.close(), consumer.close()]);
+});
+
 test('methods refuse unknown options before they do anything', async () => {
   const [producer, consumer] = [new Producer({ namesrv }), new PullConsumer({ namesrv })];
   const message = { topic: 't', body: '' };
