@@ -1,6 +1,7 @@
-import { errorFromWire, HoldMQError, quote } from '../../protocol/errors';
+import { errorFromWire, type HoldMQError } from '../../protocol/errors';
 import type * as wire from '../../protocol/generated/wire';
 import { TIMING } from '../../protocol/timing';
+import type { MessageQueue } from '../received-message';
 import type { BufferedMessage } from './buffered-message';
 import type { ConsumerCounts } from './consumer-metrics';
 import type { ConsumerSettings } from './consumer-settings';
@@ -12,6 +13,7 @@ import type { Puller } from './pull-link';
 import { nextRequestId, PullState, type PullTimers } from './pull-state';
 import type { PullBudget } from './read-ahead';
 import { SessionBuffer, type MessageBuffer } from './session-buffer';
+import { handlerTimedOut, messagesMissed, queueWasReset, settledElsewhere, takenBack } from './session-errors';
 
 /** Keeps a request far below the broker's limit, even if each settlement has the longest error. */
 const SETTLEMENTS_PER_REQUEST = 1024;
@@ -23,7 +25,7 @@ const PASSING_REFUSALS = new Set(['STOPPING', 'CURSOR_RESET', 'TOPIC_NOT_FOUND',
  * - `out`: the broker has no session for this member, as far as it knows.
  * - `joining`: a join is on its way. Nothing else is sent until it is answered.
  * - `joined`: messages flow.
- * - `away`: the stream was lost. The member keeps its messages, starts none, and declares them when it joins again.
+ * - `away`: the stream was lost. The member keeps only its running messages, and declares them when it joins again.
  * - `leaving`: it has asked the broker to end the session.
  */
 type Phase = 'out' | 'joining' | 'joined' | 'away' | 'leaving';
@@ -47,10 +49,12 @@ export interface SessionHost extends PullTimers {
   /** `drain` has something to say, or may have. */
   onOutput(session: BrokerSession): void;
   onReady(session: BrokerSession, queue: MessageBuffer): void;
+  /** A message has arrived that must run alone. */
   onIsolated(session: BrokerSession, entry: BufferedMessage): void;
   /** Its phase, or whether it is caught up, has changed. */
   onChange(session: BrokerSession): void;
   onReceived(sizeBytes: number): void;
+  /** It has returned waiting messages because another member was idle. */
   onRecalled(): void;
   onPulled(durationMs: number): void;
   /** Returns the error as it was told to the user, which may name another cause. */
@@ -65,22 +69,13 @@ interface PullDetails {
   ending: boolean;
 }
 
-const timedOut = (): HoldMQError =>
-  new HoldMQError('HANDLER_TIMEOUT', 'The handler ran out of time.', 'Extend its time, or raise the timeout.');
-
-const settledElsewhere = (): HoldMQError =>
-  new HoldMQError('CONFLICT', 'The message was settled by another client or an operator.', 'Stop working on it.');
-
-const takenBack = (): HoldMQError =>
-  new HoldMQError('LEASE_LOST', 'The broker has taken the message back.', 'It is delivered again if it is still due.');
-
 /**
  * One member's session with one broker for one topic, as a state machine without I/O. Events come in through its methods,
  * with the time. What it has to say to the broker comes out of `drain`, once in each turn of the event loop.
  */
 export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> {
   readonly buffer: SessionBuffer;
-  /** The highest that has come with messages. Handlers get this, so it never falls for a key. */
+  /** The highest epoch that has come with messages. Handlers get this, so it never falls for a key. */
   epoch = 0;
   /** Why the last join was refused. */
   refusal: HoldMQError | undefined;
@@ -95,10 +90,14 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
   readonly #pull: PullState<PullDetails>;
   /** A message that is to run alone, until the broker has heard that it starts. */
   #starting: { readonly entry: BufferedMessage; readonly onHeard: () => void; requestId?: number } | undefined;
+  /** The resets that have yet to be confirmed to the broker. */
   #resets: wire.QueueReset[] = [];
   #ownedAreSent = false;
+  /** The broker knows that messages are waiting here unstarted, and has not recalled them yet. */
   #surplusIsSent = false;
+  /** The broker has admitted this member, so the next join goes on with that session. */
   #resumes = false;
+  #closeReason: HoldMQError | undefined;
   #joins = 0;
   #joinIsLateAtMs = Infinity;
   #lastRequestId = 0;
@@ -198,11 +197,13 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     this.#acks.onStreamLost();
     this.#resets = [];
     if (this.#phase === 'out') return;
-    this.#enter(this.#phase === 'leaving' || !this.#resumes ? 'out' : 'away');
+    // They cannot start for now, and would count as read ahead, so that nothing is pulled from the other brokers.
+    this.#returnUnstarted(this.buffer.queues);
     this.#forgetLeaving();
+    this.#enter(this.#phase === 'leaving' || !this.#resumes ? 'out' : 'away');
   }
 
-  /** The broker may have given its messages to others. They stay here in case it has not. */
+  /** The broker is out of touch, so handlers are aborted. Their messages stay, in case the session can be resumed. */
   onFenced(reason: HoldMQError): void {
     for (const { delivery } of this.buffer.entries()) delivery?.abort(reason);
   }
@@ -222,8 +223,9 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     this.#changed();
   }
 
-  /** The consumer has closed. */
+  /** It is done, or the consumer has closed. It sends nothing more, not even the ack of a handler that outlasts it. */
   close(reason: HoldMQError): void {
+    this.#closeReason = reason;
     this.#lose(reason);
     this.#acks.fail(reason);
   }
@@ -248,7 +250,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
   }
 
   acksConfirmed(): Promise<void> {
-    return this.#acks.confirmed();
+    return this.#closeReason ? Promise.reject(this.#closeReason) : this.#acks.confirmed();
   }
 
   settle(deliveries: readonly Delivery[], verdict: Verdict): Promise<void> {
@@ -261,7 +263,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     return lost;
   }
 
-  /** `onHeard` is called once a crash would be blamed on this message, unless that is gone first. */
+  /** `onHeard` is called once a crash would be blamed on this message, unless the stream or session ends first. */
   announceStart(entry: BufferedMessage, onHeard: () => void): void {
     this.#starting = { entry, onHeard };
     this.host.onOutput(this);
@@ -357,7 +359,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
   }
 
   #onLeased(leased: wire.LeasedMessages, nowMs: number): void {
-    if (leased.missed > 0) this.host.warn(this.#missed(leased));
+    if (leased.missed > 0) this.host.warn(messagesMissed(this.#queue(leased.queueId), leased.missed));
     // A member that has asked to leave holds nothing, whatever crosses that request.
     if (this.#phase !== 'joined' || leased.runs.length === 0) return;
     // Any number of held pulls can be answered at once.
@@ -430,8 +432,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
   }
 
   #onReset(reset: wire.QueueReset): void {
-    const problem = `The group's position in ${this.#describe(reset.queueId)} was reset.`;
-    const reason = new HoldMQError('CURSOR_RESET', problem, 'Messages that are still due will be delivered again.');
+    const reason = queueWasReset(this.#queue(reset.queueId));
     this.buffer.clear(reason, reset.queueId);
     this.#settlements.failUnsent(reason, ({ entries }) => entries[0]!.origin.queueId === reset.queueId);
     this.#resets.push(reset);
@@ -445,8 +446,8 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     this.answered = true;
     if (phase === 'joining' && this.#resumes && reason.code === 'STOPPING') {
       // A broker that is stopping keeps its sessions.
-      this.#enter('away');
       this.#forgetLeaving();
+      this.#enter('away');
       this.#backOff(reason, nowMs);
       return;
     }
@@ -471,7 +472,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     this.#resumes &&= phase !== 'out';
     this.#pull.reset();
     this.#surplusIsSent = false;
-    if (this.#starting) this.#starting.requestId = undefined;
+    this.#starting = undefined;
     this.#changed();
   }
 
@@ -515,7 +516,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
       if (delivery.deadlineMs > nowMs) this.#nextDeadlineMs = Math.min(this.#nextDeadlineMs, delivery.deadlineMs);
       else {
         this.counts.timeouts += delivery.batch?.length ?? 1;
-        delivery.timeOut(timedOut());
+        delivery.timeOut(handlerTimedOut());
       }
     }
   }
@@ -541,12 +542,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
 
   readonly #nextRequestId = (): number => (this.#lastRequestId = nextRequestId(this.#lastRequestId));
 
-  #missed({ missed, queueId }: wire.LeasedMessages): HoldMQError {
-    const problem = `Retention deleted ${missed} messages of ${this.#describe(queueId)} before this consumer read them.`;
-    return new HoldMQError('MESSAGES_MISSED', problem, "Raise the topic's retention, or read sooner.");
-  }
-
-  #describe(queueId: number): string {
-    return `queue ${queueId} of ${quote(this.topic)} on broker ${quote(this.broker)}`;
+  #queue(queueId: number): MessageQueue {
+    return { topic: this.topic, broker: this.broker, queueId };
   }
 }

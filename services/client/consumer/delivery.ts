@@ -154,7 +154,7 @@ export class Delivery {
   extend(timeoutMs: number): void {
     if (!this.open) return;
     this.deadlineMs = this.owner.nowMs() + timeoutMs;
-    this.session.onDeadlineChanged(this);
+    if (!this.orphaned) this.session.onDeadlineChanged(this);
   }
 
   /** For the engine: its time has run out, and so has that of its batch. */

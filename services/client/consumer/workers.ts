@@ -100,7 +100,11 @@ export class Worker implements DeliveryOwner {
   }
 
   #endIsolation(): void {
-    if (this.#isolation) this.workers.ready.unclaim(this.#isolation);
+    if (this.#isolation) {
+      this.workers.ready.unclaim(this.#isolation);
+      // Another worker may have been waiting for the claim.
+      this.workers.offerSoon();
+    }
     this.#isolation = undefined;
     this.#recount();
   }

@@ -1,0 +1,152 @@
+import { BrokerSession } from '../../../../services/client/consumer/broker-session';
+import { resolveConsumerSettings } from '../../../../services/client/consumer/consumer-settings';
+import { BufferCounts } from '../../../../services/client/consumer/process-queue';
+import { ReadAhead } from '../../../../services/client/consumer/read-ahead';
+import { ReadyMessages } from '../../../../services/client/consumer/ready-messages';
+import { Worker, Workers } from '../../../../services/client/consumer/workers';
+import { HoldMQError } from '../../../../services/protocol/errors';
+
+const PLAN = { wanted: true, paused: false, ownedQueues: [0], pullBatchSize: 32 };
+const CLOSED = new HoldMQError('CLOSED', 'The consumer has left.', '');
+
+/** A session that has joined, with the test in the place of its broker and its clock. */
+function joinedSession() {
+  const settings = resolveConsumerSettings({ group: 'g' }, 0);
+  const totals = new BufferCounts();
+  const readAhead = new ReadAhead(totals, settings.bufferBytes);
+  const ready = new ReadyMessages((session) => session.isActive);
+  const workers = new Workers(ready, readAhead, { monotonicMs: () => 0 } as never, () => undefined);
+  const ringBy = jest.fn();
+  const session = new BrokerSession(1, 't', 'b', 'm', settings, { acks: 0 } as never, totals, {
+    ringBy,
+    backoffMs: () => 0,
+    describeJoin: () => ({}),
+    isFull: () => false,
+    onOutput: jest.fn(),
+    onReady: (from, queue) => ready.add(from, queue),
+    onIsolated: (from, entry) => ready.addIsolated({ session: from, entry }),
+    onChange: jest.fn(),
+    onReceived: jest.fn(),
+    onRecalled: jest.fn(),
+    onPulled: jest.fn(),
+    warn: (error) => error,
+  });
+  const worker = new Worker(workers, () => undefined);
+  const hear = (event: object) => session.onEvent(event as never, 0);
+  const drain = () => session.drain(0, readAhead.budget(0, 0), 1);
+  /** One message for each key hash, from offset 0. */
+  const lease = (keyHashes: number[], histories: object[] = []) => {
+    const runs = [{ firstOffset: 0, messages: keyHashes.map(() => Buffer.from('x')) }];
+    hear({ leased: { queueId: 0, cursorToken: 'token', epoch: 7, runs, keyHashes, histories, missed: 0 } });
+  };
+  const take = (maxMessages = 1) => worker.take({ maxMessages });
+  session.setPlan(PLAN);
+  expect(drain()).toMatchObject({ join: { resume: false, held: [] } });
+  hear({ joined: true });
+  expect(drain()).toMatchObject({ owned: { ids: [0] } });
+  return { session, readAhead, workers, worker, ringBy, hear, drain, lease, take };
+}
+
+test('a session that is no longer wanted returns what has not started, and leaves once its acks are confirmed', () => {
+  const { session, hear, drain, lease, take } = joinedSession();
+  lease([0, 0]);
+  const [running] = take();
+  session.setPlan({ ...PLAN, wanted: false });
+  const [returned] = drain()!.settlements!;
+  expect(returned).toMatchObject({ kind: 'SETTLEMENT_KIND_UNSTARTED', offsets: [1] });
+  hear({ outcome: { requestId: returned!.requestId } });
+  expect(drain()).toBeUndefined();
+
+  running!.ack();
+  const { acks, leave } = drain()!;
+  expect({ acks, leave }).toMatchObject({ acks: [{ held: [{ ranges: [0, 1] }] }], leave: undefined });
+  hear({ outcome: { requestId: acks![0]!.requestId } });
+  expect(drain()).toMatchObject({ leave: true });
+  hear({ ended: CLOSED });
+  expect(session.isDone).toBe(true);
+});
+
+test('acks and failures that a lost stream left unanswered go with the next join', () => {
+  const { session, drain, lease, take } = joinedSession();
+  lease([0, 0, 0]);
+  const [handled, failed] = take(3);
+  handled!.ack();
+  void failed!.nack({ error: 'boom' });
+  drain();
+  session.onStreamLost();
+  expect(drain()).toMatchObject({
+    acks: [{ held: [{ ranges: [0, 1] }] }],
+    settlements: [{ kind: 'SETTLEMENT_KIND_FAILED', offsets: [1] }],
+    join: { resume: true, held: [{ ranges: [2, 3] }] },
+  });
+});
+
+test('what was read ahead from a broker that is away does not keep the consumer from pulling from the others', () => {
+  const { session, readAhead, worker, drain, lease, take } = joinedSession();
+  lease([5, 5, 0, 0, 0]);
+  take();
+  worker.setRoom(2);
+  expect(readAhead.budget(0, 0).messages).toBe(0);
+  session.onStreamLost();
+  expect(readAhead.budget(0, 0).messages).toBe(2);
+  expect(drain()).toMatchObject({ join: { held: [{ ranges: [0, 1] }] }, settlements: [] });
+});
+
+test('a reset aborts the handlers of its queue and is confirmed, and their acks still count', () => {
+  const { hear, drain, lease, take } = joinedSession();
+  lease([0, 0]);
+  const [running] = take();
+  hear({ reset: { queueId: 0, generation: 2 } });
+  expect(running!.abortReason?.code).toBe('CURSOR_RESET');
+  expect(take()).toEqual([]);
+  running!.ack();
+  expect(drain()).toMatchObject({ resets: [{ generation: 2 }], acks: [{ held: [], lost: [{ ranges: [0, 1] }] }] });
+});
+
+test('a delivery that outlasts its session sets no timer, and nobody waits in vain for its ack', async () => {
+  const { session, ringBy, lease, take } = joinedSession();
+  lease([0]);
+  const [running] = take();
+  session.close(CLOSED);
+  ringBy.mockClear();
+  running!.extend(1000);
+  expect(ringBy).not.toHaveBeenCalled();
+  await expect(running!.ackDurably()).rejects.toBe(CLOSED);
+});
+
+describe('a message that must run alone', () => {
+  function announced() {
+    const parts = joinedSession();
+    parts.lease([0], [{ offset: 0, attempts: 0, batchLimit: 0, alone: true }]);
+    parts.worker.setRoom(1);
+    expect(parts.take()).toEqual([]);
+    parts.workers.review();
+    return { ...parts, startAlone: parts.drain()!.startAlone! };
+  }
+
+  test('starts once the broker has heard of that', () => {
+    const { hear, take, startAlone } = announced();
+    expect(take()).toEqual([]);
+    hear({ outcome: { requestId: startAlone.requestId } });
+    expect(take()).toMatchObject([{ entry: { offset: 0 }, epoch: 7 }]);
+  });
+
+  test('is not announced again on a new stream, where a crash would be blamed on it', () => {
+    const { session, hear, drain } = announced();
+    session.onStreamLost();
+    drain();
+    hear({ joined: true });
+    expect(drain()!.startAlone).toBeUndefined();
+  });
+
+  test('is offered to another worker when the one that was to run it closes', async () => {
+    const { workers, worker } = announced();
+    const onReady = jest.fn();
+    new Worker(workers, onReady).setRoom(1);
+    await Promise.resolve();
+    onReady.mockClear();
+    worker.close();
+    await Promise.resolve();
+    expect(onReady).toHaveBeenCalled();
+  });
+});
