@@ -13,7 +13,14 @@ import type { Puller } from './pull-link';
 import { nextRequestId, PullState, type PullTimers } from './pull-state';
 import type { PullBudget } from './read-ahead';
 import { SessionBuffer, type MessageBuffer } from './session-buffer';
-import { handlerTimedOut, messagesMissed, queueWasReset, settledElsewhere, takenBack } from './session-errors';
+import {
+  handlerTimedOut,
+  joinUnanswered,
+  messagesMissed,
+  queueWasReset,
+  settledElsewhere,
+  takenBack,
+} from './session-errors';
 
 /** Keeps a request far below the broker's limit, even if each settlement has the longest error. */
 const SETTLEMENTS_PER_REQUEST = 1024;
@@ -294,9 +301,8 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
 
   /** The stream would have been dropped by now if the broker were silent, so it does not understand. */
   #onJoinLate(): void {
-    const problem = `Broker ${quote(this.broker)} does not answer this member's join.`;
     this.#joinIsLateAtMs = Infinity;
-    this.refusal = this.host.warn(new HoldMQError('UNAVAILABLE', problem, 'If it runs HoldMQ 0.1.0, upgrade it.'));
+    this.refusal = this.host.warn(joinUnanswered(this.broker));
     this.host.onChange(this);
   }
 

@@ -24,3 +24,8 @@ export function messagesMissed(queue: MessageQueue, count: number): HoldMQError 
   const problem = `Retention deleted ${count} messages of ${describeQueue(queue)} before this consumer read them.`;
   return new HoldMQError('MESSAGES_MISSED', problem, "Raise the topic's retention, or read sooner.");
 }
+
+export function joinUnanswered(broker: string): HoldMQError {
+  const problem = `Broker ${quote(broker)} does not answer this member's join.`;
+  return new HoldMQError('UNAVAILABLE', problem, 'If it runs HoldMQ 0.1.0, upgrade it.');
+}
