@@ -210,8 +210,8 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     this.#enter(this.#phase === 'leaving' || !this.#resumes ? 'out' : 'away');
   }
 
-  /** The broker is out of touch, so handlers are aborted. Their messages stay, in case the session can be resumed. */
-  onFenced(reason: HoldMQError): void {
+  /** Tells the running handlers to stop. Their messages stay until they are settled or the session ends. */
+  abortHandlers(reason: HoldMQError): void {
     for (const { delivery } of this.buffer.entries()) delivery?.abort(reason);
   }
 
@@ -224,7 +224,7 @@ export class BrokerSession implements Settler, Puller<wire.SessionRequestInput> 
     this.host.onOutput(this);
   }
 
-  /** The drain timeout has passed: stops the handlers that are still running, so that it can leave. */
+  /** The drain timeout has passed: it stops waiting for the handlers that are still running, so that it can leave. */
   abandon(reason: HoldMQError): void {
     this.buffer.clear(reason);
     this.#changed();

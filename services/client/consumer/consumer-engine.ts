@@ -4,7 +4,7 @@ import { normalizeFilter, sameFilter } from '../../protocol/filter/filter';
 import type { Filter, FilterInput, GroupSpec, JoinGroupRequestInput } from '../../protocol/generated/wire';
 import { checkReadableTopic } from '../../protocol/names';
 import { TIMING } from '../../protocol/timing';
-import { finishesWithin, type Clock, type Timer } from '../../runtime/clock';
+import { finishesWithin, nextTurn, type Clock, type Timer } from '../../runtime/clock';
 import { deferred } from '../../runtime/deferred';
 import type { Cluster } from '../cluster/cluster';
 import type { BrokerSession } from './broker-session';
@@ -165,6 +165,9 @@ export class ConsumerEngine {
     if (!(await finishesWithin(this.#clock, this.settings.drainTimeoutMs, this.#drained.promise))) {
       const problem = 'The handler was still running when its consumer had to close.';
       const reason = new HoldMQError('LEASE_LOST', problem, 'Make it finish sooner, or raise the drain timeout.');
+      for (const session of this.#driver.sessions) session.abortHandlers(reason);
+      // A handler that returns at once has handled its message, and its ack needs the session.
+      await nextTurn(this.#clock);
       for (const session of this.#driver.sessions) session.abandon(reason);
       await finishesWithin(this.#clock, COMMIT_GRACE_MS, this.#drained.promise);
     }

@@ -84,6 +84,6 @@ export class SessionLink extends PullLink<BrokerSession, SessionRequestInput> {
     const problem = `Broker ${quote(this.broker)} is out of touch, so its messages may have gone to another member.`;
     const cause = this.trouble?.message ?? 'See: holdmq cluster status';
     const reason = this.listener.onFenced(new HoldMQError('LEASE_LOST', problem, cause));
-    for (const session of this.pullers.values()) session.onFenced(reason);
+    for (const session of this.pullers.values()) session.abortHandlers(reason);
   }
 }
