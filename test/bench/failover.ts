@@ -4,7 +4,13 @@ import { program } from 'commander';
 import { found, type Findings } from '../support/load/check-history';
 import { outrunHandlers } from '../support/load/scenarios/backlog';
 import { growAndRetire, loseBroker, restartBrokers } from '../support/load/scenarios/brokers';
-import { freezeConsumer, killConsumer, scaleAndRestart, VICTIMS } from '../support/load/scenarios/consumers';
+import {
+  freezeConsumer,
+  killConsumer,
+  loseConsumerAndRegistry,
+  scaleAndRestart,
+  VICTIMS,
+} from '../support/load/scenarios/consumers';
 import { loseRegistry, REGISTRY_OUTAGES } from '../support/load/scenarios/registry';
 import { play, type Stage } from '../support/load/stage';
 
@@ -17,6 +23,7 @@ const SCENARIOS: Record<string, (stage: Stage) => Promise<Findings & { figures: 
   'consumers go 1, 4, 2 and are restarted': scaleAndRestart,
   ...Object.fromEntries(VICTIMS.map((which) => [`killed: ${which}`, killConsumer(which)])),
   ...Object.fromEntries(VICTIMS.map((which) => [`frozen: ${which}`, freezeConsumer(which)])),
+  'a consumer dies with namesrv and Redis': loseConsumerAndRegistry,
   'a broker is killed': loseBroker('killed'),
   'a broker is frozen': loseBroker('frozen'),
   "a broker's sync stalls": loseBroker('stalled'),

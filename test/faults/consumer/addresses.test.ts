@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
 import { parseAddress } from '../../../services/runtime/address';
 import { startCluster } from '../../support/cluster';
-import { bodies, Clients } from '../../support/consumers';
+import { bodies, Clients, numbered, sorted } from '../../support/consumers';
 import { eventually } from '../../support/eventually';
 
 let clients: Clients;
@@ -13,7 +13,7 @@ afterEach(async () => {
   jest.restoreAllMocks();
 });
 
-/** Leads to a server. When that is gone it neither answers nor closes, like the address of a deleted pod. */
+/** Leads to a server. When that is gone it neither answers nor closes, like the address of a deleted pod, and so it is after `cut`. */
 async function podAddress(target: string) {
   const sockets: Socket[] = [];
   const server = createServer((client) => {
@@ -26,7 +26,11 @@ async function podAddress(target: string) {
     for (const socket of sockets) socket.destroy();
     server.close();
   };
-  return { address: `127.0.0.1:${(server.address() as AddressInfo).port}`, close };
+  const cut = () => {
+    server.removeAllListeners('connection').on('connection', (client) => sockets.push(client));
+    for (const socket of sockets) socket.unpipe();
+  };
+  return { address: `127.0.0.1:${(server.address() as AddressInfo).port}`, cut, close };
 }
 
 test('50 groups follow a broker to a new address while its old one swallows all that is sent to it', async () => {
@@ -47,6 +51,22 @@ test('50 groups follow a broker to a new address while its old one swallows all 
     await eventually(() => expect(members.filter(({ seen }) => !bodies(seen).includes('after'))).toHaveLength(0));
   } finally {
     old.close();
+  }
+});
+
+test('the messages of a member that reaches namesrv but not the broker go to another', async () => {
+  const [{ topic, group }, [broker]] = [await clients.topic(8), clients.cluster.brokers];
+  const path = await podAddress(broker.address);
+  try {
+    await clients.consume({ topic, group, brokerAddresses: { 'broker-0': path.address } });
+    const other = await clients.consume({ topic, group });
+    await clients.sharedBy(group, 2);
+    path.cut();
+    await clients.send(topic, numbered(80));
+    await other.sees(80);
+    expect(sorted(bodies(other.seen))).toEqual(numbered(80));
+  } finally {
+    path.close();
   }
 });
 

@@ -1,6 +1,12 @@
 import { TIMING } from '../../../services/protocol/timing';
 import { found, type Findings } from '../../support/load/check-history';
-import { freezeConsumer, killConsumer, scaleAndRestart, VICTIMS } from '../../support/load/scenarios/consumers';
+import {
+  freezeConsumer,
+  killConsumer,
+  loseConsumerAndRegistry,
+  scaleAndRestart,
+  VICTIMS,
+} from '../../support/load/scenarios/consumers';
 import { play } from '../../support/load/stage';
 
 jest.setTimeout(300_000);
@@ -47,4 +53,11 @@ describe.each(VICTIMS)('%s', (which) => {
     // credit can be on its way by then.
     expect(staleStarts.length).toBeLessThanOrEqual(which === 'a consumer on the library' ? 1 : 32);
   });
+});
+
+test('the messages of a consumer that dies with namesrv and Redis go to another while those are away', async () => {
+  const { broken, marks, stalled, figures } = await play(loseConsumerAndRegistry);
+  expect(found({ ...broken, failedSends: marks.failedSends })).toEqual({});
+  expect(marks.interrupted.map(({ run }) => run)).toContain(stalled.run);
+  expect(figures.longestPauseMs).toBeLessThan(2 * (TIMING.heartbeatMs + TIMING.silenceMs));
 });

@@ -4,19 +4,19 @@ import type { Event } from './history';
 const longest = (spansMs: number[]) => spansMs.reduce((a, b) => Math.max(a, b), 0);
 
 /**
- * The queues that changed owner since that time, and the longest that one stood still: from the end of the old owner's
- * last handler to the start of the new owner's first. That includes the wait for a message to be sent to it.
+ * Since that time: how often a member began to serve a queue, and the longest that a confirmed message waited for its
+ * last run, whoever had it before.
  */
 export function moves(events: readonly Event[], sinceMs: number) {
-  const runs = trace(events).runs.filter(({ queue }) => !queue.endsWith('/-1'));
-  const pausesMs = groupBy(runs, ({ queue }) => queue).flatMap((all) => {
-    const owners = groupBy(all, ({ epoch }) => `${epoch}`);
-    return owners.slice(1).flatMap(([{ atMs }], before) => {
-      const endsMs = owners[before].map((run) => run.endedAtMs ?? run.atMs).filter((endMs) => endMs <= atMs);
-      return atMs < sinceMs ? [] : atMs - longest(endsMs);
-    });
-  });
-  return { movedQueues: pausesMs.length, longestPauseMs: longest(pausesMs) };
+  const { runs, messages } = trace(events);
+  const served = groupBy(
+    runs.filter(({ queue }) => !queue.endsWith('/-1')),
+    ({ queue, by }) => `${queue} ${by}`,
+  );
+  const waitsMs = [...messages.values()].flatMap(({ answer, runs: own }) =>
+    answer && own.length > 0 ? own.at(-1)!.atMs - Math.max(answer.atMs, sinceMs) : [],
+  );
+  return { movedQueues: served.filter(([first]) => first.atMs >= sinceMs).length, longestPauseMs: longest(waitsMs) };
 }
 
 /** Of the sends since that time: the longest wait for an answer, and from the answer to a handler. */

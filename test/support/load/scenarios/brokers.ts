@@ -1,7 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { TIMING } from '../../../../services/protocol/timing';
 import { TOPIC, type Stage } from '../stage';
-import { moves, waits } from '../timings';
+import { waits } from '../timings';
 
 /** Long enough for every peer to give a silent service up, and for an unkeyed send to run out of time. */
 export const OUTAGE_MS = TIMING.silenceMs + 2000;
@@ -71,7 +71,6 @@ export async function growAndRetire(stage: Stage) {
   await cluster.brokers[0].kill();
   await stage.flowing();
   await stage.flowing();
-  const { movedQueues } = moves(history.events, sinceMs);
   const findings = await stage.audit();
-  return { ...findings, events: history.events, figures: { ...waits(history.events, sinceMs), movedQueues, retireMs } };
+  return { ...findings, events: history.events, figures: { ...waits(history.events, sinceMs), retireMs } };
 }

@@ -30,8 +30,8 @@ export const VICTIMS = ['a consumer on the library', 'an app and its sidecar', '
 type Victim = (typeof VICTIMS)[number];
 
 /** Starts the load, and has one consumer's handler hang, so that the fault is sure to catch it at work. */
-async function pickVictim(stage: Stage, which: Victim) {
-  await stage.open();
+async function pickVictim(stage: Stage, which: Victim, redis = '') {
+  await stage.open({ redis });
   const victim = (await stage.load())[which === 'a consumer on the library' ? 0 : 1];
   const stalling = stage.history.sees('a handler to hang', ({ stalls }) => stalls);
   victim.program.signal('SIGUSR2');
@@ -68,3 +68,23 @@ export const freezeConsumer = (which: Victim) => async (stage: Stage) => {
   await stage.flowing();
   return { ...(await stage.audit()), victim: victim.name, ...before, abort, figures };
 };
+
+/** The consumer falls silent, as on a machine that loses power, and every namesrv and Redis die with it. */
+export async function loseConsumerAndRegistry(stage: Stage) {
+  const { history, cluster } = stage;
+  const redis = await stage.redis();
+  const { victim, stalled } = await pickVictim(stage, 'a consumer on the library', redis.url);
+  const registry = [redis.program, ...cluster.namesrvs];
+  const sinceMs = Date.now();
+  victim.program.freeze();
+  stage.forget(victim);
+  await Promise.all(registry.map((each) => each.kill()));
+  await history.settled();
+  await history.settled();
+  const figures = moves(history.events, sinceMs);
+
+  await victim.program.kill();
+  await Promise.all(registry.map((each) => each.start()));
+  await stage.flowing();
+  return { ...(await stage.audit()), stalled, figures };
+}

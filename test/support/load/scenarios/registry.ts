@@ -4,7 +4,7 @@ import { Admin } from '../../../../services';
 import { testEnvironment } from '../../environment';
 import { eventually } from '../../eventually';
 import { GROUP, TOPIC, type Stage } from '../stage';
-import { moves, waits } from '../timings';
+import { waits } from '../timings';
 import { OUTAGE_MS } from './brokers';
 
 /** What each namesrv says of the topic, the group, its members and the brokers. */
@@ -63,8 +63,7 @@ export const loseRegistry = (outage: keyof typeof OUTAGES) => async (stage: Stag
   await eventually(() => stage.admin.topics.create('made-afterwards'));
   await eventually(async () => deepStrictEqual(await views(stage), before));
   const restoredMs = Date.now() - backAtMs;
-  const { movedQueues } = moves(stage.history.events, sinceMs);
-  const figures = { ...waits(stage.history.events, sinceMs), movedQueues, restoredMs };
+  const figures = { ...waits(stage.history.events, sinceMs), restoredMs };
 
   // This one can know only what is in Redis.
   await stage.cluster.addNamesrv(['--redis', redis.url]);
