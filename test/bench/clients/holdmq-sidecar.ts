@@ -8,9 +8,10 @@ const CREDIT = 2048;
 
 /** Sends with the library, and consumes through the sidecar's `Subscribe` with a stock gRPC client. */
 export function connect(job: Job): BenchClient {
-  const { topic, sidecar } = job.endpoint;
+  const { sidecar, ...endpoint } = job.endpoint;
+  const { topic } = endpoint;
   return {
-    send: connectLibrary(job).send,
+    send: connectLibrary({ ...job, endpoint }).send,
     async consume(handle) {
       const stream = new StockClient(sidecar).grpc.Subscribe();
       stream.write({ interest: { group: 'bench', topic }, credit: CREDIT });
