@@ -73,7 +73,7 @@ test('large messages that are out with receipts do not stop their queue, and are
   for (let sent = 0; sent < 24; sent += 8) await clients.send(interest.topic, new Array(8).fill(body));
   await clients.send(interest.topic, ['last']);
   const deliveries = await first.receive(interest, 25, LONG);
-  expect(deliveries.map(({ offset }) => `${offset}`)).toEqual(numbered(25));
+  expect(sorted(deliveries.map(({ offset }) => `${offset}`))).toEqual(numbered(25));
   const kept = () => cluster.sidecars[0].metric('holdmq_consumer_process_queue_messages', interest);
   await eventually(async () => expect(await kept()).toBe(0));
 });

@@ -70,6 +70,8 @@ export function describeSimpleConsumer(rig: Rig) {
     const messages = await consumer.take(2);
     expect(texts(messages).sort()).toEqual(wanted);
     await Promise.all(messages.map(consumer.ack));
+    // A broker passes over what an SQL filter excludes only while somebody asks for messages.
+    expect(await consumer.receive()).toEqual([]);
     await rig.drained(place.group);
   });
 
